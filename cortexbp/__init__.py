@@ -39,9 +39,23 @@ from cortexbp.circuit import (
     WeightNoise,
     wire,
 )
+from cortexbp.engines.rate import (
+    Continuous,
+    DoubleLoop,
+    Inward,
+    Order,
+    Poisson,
+    RandomOrder,
+    Residual,
+    Schedule,
+    Sync,
+    TwoPass,
+)
+from cortexbp.engines.rules import Besom, MeanField, Rule, RuleNetwork, RuleRun
+from cortexbp.engines.spiking import LIF, PoissonNeurons, SpikingNetwork, SpikingRun, using_brian2
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, TooLarge
 from cortexbp.exact import Posterior, exact
-from cortexbp.formats import (
+from cortexbp.io.formats import (
     from_pgmpy,
     from_pyagrum,
     read,
@@ -52,6 +66,7 @@ from cortexbp.formats import (
     write,
     write_results,
 )
+from cortexbp.io.runfile import load, rerun, to_neo, write_nwb
 from cortexbp.learning import Fit, Hebbian, LearningInterrupted, fit, learn, log_likelihood
 from cortexbp.model import (
     CPT,
@@ -71,12 +86,9 @@ from cortexbp.model import (
     generators,
     sample,
 )
-from cortexbp.rate import Continuous, DoubleLoop, Inward, Order, Poisson, RandomOrder, Residual, Schedule, Sync, TwoPass
-from cortexbp.rules import Besom, MeanField, Rule, RuleNetwork, RuleRun
-from cortexbp.runs import Frames, Interrupted, Prior, Protocol, Record, Run, Stimulus
+from cortexbp.results import Interrupted, Run
+from cortexbp.run import Frames, Prior, Protocol, Record, Stimulus
 from cortexbp.simulation import simulate
-from cortexbp.spiking import LIF, PoissonNeurons, SpikingNetwork, SpikingRun, using_brian2
-from cortexbp.storage import load, rerun, to_neo, write_nwb
 from cortexbp.sweeps import SweepFailed, sweep
 from cortexbp.version import __version__
 

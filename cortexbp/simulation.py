@@ -5,12 +5,13 @@ from typing import Any
 
 from cortexbp.circuit import Circuit, Perturbation
 from cortexbp.circuit.selection import Selection
+from cortexbp.engines.rate import Schedule, TwoPass
 from cortexbp.errors import CortexBPError
 from cortexbp.model.evidence import EvidenceLike
-from cortexbp.rate import Schedule, TwoPass
-from cortexbp.runs import Protocol, Record, Run, Stimulus
-from cortexbp.runs.checking import experiment_of
-from cortexbp.runs.experiment import DEFAULT_TOL
+from cortexbp.results import Run
+from cortexbp.run import Protocol, Record, Stimulus
+from cortexbp.run.checking import experiment_of
+from cortexbp.run.experiment import DEFAULT_TOL
 
 
 def simulate(
@@ -74,11 +75,11 @@ def simulate(
     if neurons is not None:
         run: Run = neurons.simulate(experiment)
     elif rule is not None:
-        from cortexbp.rules.driver import run_rule
+        from cortexbp.engines.rules.driver import run_rule
 
         run = run_rule(experiment)
     else:
-        from cortexbp.rate.driver import run_rates
+        from cortexbp.engines.rate.driver import run_rates
 
         run = run_rates(experiment)
     return run

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cortexbp as cb
-from cortexbp.files import replacing
+from cortexbp._util.files import replacing
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and pipes")
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import cortexbp as cb
-from cortexbp.files import replacing
+from cortexbp._util.files import replacing
 
 
 def test_importing_is_light():
@@ -30,7 +30,7 @@ def run_kernel(folder, **environment):
 def test_a_kernel_follows_its_callees_and_needs_no_cache(tmp_path):
     package = tmp_path / "package"
     package.mkdir()
-    header = "from cortexbp.compiling import helper, kernel\n"
+    header = "from cortexbp._util.compiling import helper, kernel\n"
     (package / "outer.py").write_text(f"{header}from package.inner import inner\n@kernel\ndef outer(): return inner()")
     for value in ("1", "2"):
         (package / "inner.py").write_text(f"{header}@helper\ndef inner(): return {value}")

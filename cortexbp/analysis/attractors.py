@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Floats, Ints
 from cortexbp.analysis.common import require_circuit, single_trial
-from cortexbp.arrays import Bools, Floats, Ints
 from cortexbp.circuit import Circuit
+from cortexbp.engines.rate import DoubleLoop, Schedule, TwoPass
 from cortexbp.model import Evidence
 from cortexbp.model.evidence import EvidenceLike
-from cortexbp.rate import DoubleLoop, Schedule, TwoPass
-from cortexbp.runs import Run
-from cortexbp.runs.run import CONVERGED
+from cortexbp.results import Run
+from cortexbp.run.status import CONVERGED
 from cortexbp.simulation import simulate
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Floats
 from cortexbp.analysis.attractors import APART, search, search_from
 from cortexbp.analysis.common import distinct_rows, trial_table
-from cortexbp.arrays import Bools, Floats
 from cortexbp.model import Beliefs
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,7 +80,7 @@ class ErrorSplit:
 
 def _intact_twin(run: Run) -> Run:
     """The same experiment without its perturbations. A run of spikes or of another rule has none but itself."""
-    from cortexbp.rate.driver import run_rates
+    from cortexbp.engines.rate.driver import run_rates
 
     if run.experiment.schedule is None or not run.circuit.perturbations:
         return run

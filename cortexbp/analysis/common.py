@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp import checks
-from cortexbp.arrays import Bools, Floats, Ints, ranges
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Floats, Ints, ranges
 from cortexbp.circuit import Circuit
+from cortexbp.engines.spiking.run import trial_number
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Evidence, FactorGraph
 from cortexbp.model.evidence import EvidenceLike
-from cortexbp.runs import Run
-from cortexbp.runs.recording import is_belief
-from cortexbp.runs.timeline import INSTANT
-from cortexbp.spiking.run import trial_number
+from cortexbp.results import Run
+from cortexbp.run.recording import is_belief
+from cortexbp.run.timeline import INSTANT
 
 if TYPE_CHECKING:
     import pandas as pd

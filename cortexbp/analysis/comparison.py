@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Floats, Ints, log, normalised, offsets_of, per_segment
 from cortexbp.analysis.causes import ErrorSplit, split_error
 from cortexbp.analysis.common import frame_coordinates, recorded_beliefs, require_run, trial_table
 from cortexbp.analysis.truth import Reference, answers, spread_over
-from cortexbp.arrays import Bools, Floats, Ints, log, normalised, offsets_of, per_segment
 from cortexbp.errors import CortexBPError, ImpossibleEvidence
 from cortexbp.exact import Posterior
 from cortexbp.model import Beliefs
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 if TYPE_CHECKING:
     import pandas as pd

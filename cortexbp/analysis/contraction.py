@@ -5,9 +5,9 @@ from itertools import permutations
 
 import numpy as np
 
+from cortexbp._util.arrays import Bools, Floats, log
 from cortexbp.analysis.common import require_circuit, single_trial
 from cortexbp.analysis.spectrum import all_eigenvalues, blocks, edges_on_loops, outer_eigenvalues, sharing, sparse
-from cortexbp.arrays import Bools, Floats, log
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.wiring import Group, Wiring
 from cortexbp.errors import CortexBPError

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp import checks, memory
+from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Floats
 from cortexbp.analysis.common import mean_and_interval, require_circuit, single_trial
-from cortexbp.arrays import Floats
 from cortexbp.circuit import Circuit
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import exact
@@ -16,8 +16,8 @@ from cortexbp.model import Evidence
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.factors import as_floats
 from cortexbp.model.variables import Name
-from cortexbp.runs import Stimulus
-from cortexbp.runs.run import CONVERGED, IMPOSSIBLE, OSCILLATING, UNSETTLED
+from cortexbp.run import Stimulus
+from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING, UNSETTLED
 from cortexbp.simulation import simulate
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cortexbp._util.arrays import log, ranges
 from cortexbp.analysis.common import frame_coordinates, require_run
-from cortexbp.arrays import log, ranges
+from cortexbp.circuit import bethe
 from cortexbp.errors import CortexBPError
-from cortexbp.rate import bethe
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 if TYPE_CHECKING:
     import xarray as xr

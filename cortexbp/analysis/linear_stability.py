@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints, log
 from cortexbp.analysis.attractors import search_from
 from cortexbp.analysis.common import chosen_trial, last_change, require_run
 from cortexbp.analysis.linearising import Linearised, check_smooth, linearise
 from cortexbp.analysis.spectrum import MOST_DENSE, Complexes, all_eigenvalues, blocks, outer_eigenvalues, sparse
-from cortexbp.arrays import Floats, Ints, log
 from cortexbp.circuit import Circuit, Delay
+from cortexbp.engines.rate import Continuous, Schedule, Sync, TwoPass
+from cortexbp.engines.rate.orders import inward_and_outward
+from cortexbp.engines.rate.schedules import DEFAULT_TAU
 from cortexbp.errors import CortexBPError, TooLarge
-from cortexbp.rate import Continuous, Schedule, Sync, TwoPass
-from cortexbp.rate.orders import inward_and_outward
-from cortexbp.rate.schedules import DEFAULT_TAU
-from cortexbp.runs import Run
-from cortexbp.runs.run import CONVERGED
+from cortexbp.results import Run
+from cortexbp.run.status import CONVERGED
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -114,7 +114,7 @@ class Stability:
 
         `schedule` is a `Sync`, a `TwoPass` or a `Continuous`. `delay` is in seconds; by default, the circuit's.
         """
-        from cortexbp.rate.plans import by_message
+        from cortexbp.engines.rate.plans import by_message
 
         delays = np.unique(self._delays) if delay is None else np.array([checks.number("delay", delay, least=0)])
         if delays.any():

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cortexbp import memory
+from cortexbp._util import memory
+from cortexbp._util.arrays import Bools, Floats, Ints, first_peaks, log, per_segment, per_unit, ranges
 from cortexbp.analysis.spectrum import edges_on_loops, sharing, sparse
-from cortexbp.arrays import Bools, Floats, Ints, first_peaks, log, per_segment, per_unit, ranges
 from cortexbp.circuit.effects import FREE, Effects
 from cortexbp.circuit.wiring import Group, Wiring
 from cortexbp.errors import CortexBPError

@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Ints
+from cortexbp._util.progress import Progress
 from cortexbp.analysis.common import require_circuit, trial_index
 from cortexbp.analysis.comparison import compare
 from cortexbp.analysis.truth import cheap_truth
-from cortexbp.arrays import Bools, Ints
 from cortexbp.circuit import Circuit
+from cortexbp.engines.rate import Poisson, RandomOrder, Schedule
+from cortexbp.engines.rate.schedules import BY_NAME
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Evidence
 from cortexbp.model.evidence import EvidenceLike
-from cortexbp.progress import Progress
-from cortexbp.rate import Poisson, RandomOrder, Schedule
-from cortexbp.rate.schedules import BY_NAME
-from cortexbp.runs import Record, Run
-from cortexbp.runs.run import CONVERGED, OSCILLATING
+from cortexbp.results import Run
+from cortexbp.run import Record
+from cortexbp.run.status import CONVERGED, OSCILLATING
 from cortexbp.simulation import simulate
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class ScheduleComparison:
         return xr.Dataset(data, {"schedule": list(self.schedules), "updates": updates})
 
     def _trace(self, name: str, simulate: Callable[..., Run], updates: Ints) -> dict[str, Any]:
-        from cortexbp.rate.plans import recipe
+        from cortexbp.engines.rate.plans import recipe
 
         circuit, longest = self.circuit, int(self.runs["sweeps"][self.runs["schedule"] == name].max())
         frames = max(_RECORDED_NUMBERS // (len(self._possible) * circuit.model.variables.units), _LEAST_FRAMES)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Bools, per_segment, per_unit
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, per_segment, per_unit
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Beliefs, Evidence
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.variables import Name
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 if TYPE_CHECKING:
     import pandas as pd

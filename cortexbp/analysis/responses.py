@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats
 from cortexbp.analysis.common import last_change, mean_and_interval, recorded_beliefs, require_run, trial_table
-from cortexbp.arrays import Floats
 from cortexbp.circuit import Noise, PoissonNoise
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.model.variables import Name
-from cortexbp.runs import Run
-from cortexbp.runs.run import CONVERGED
-from cortexbp.runs.timeline import INSTANT
+from cortexbp.results import Run
+from cortexbp.run.status import CONVERGED
+from cortexbp.run.timeline import INSTANT
 
 if TYPE_CHECKING:
     import pandas as pd

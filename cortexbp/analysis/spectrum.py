@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp import memory
-from cortexbp.arrays import Bools, Floats, Ints, per_segment, positions_by_value
+from cortexbp._util import memory
+from cortexbp._util.arrays import Bools, Floats, Ints, per_segment, positions_by_value
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError
 
@@ -21,7 +21,7 @@ _WANTED, _BASIS, _RESTARTS = 6, 60, 2000
 
 def edges_on_loops(wiring: Wiring) -> Bools:
     """(E,): the edges left once the trees are peeled away. No message on another can come back to itself."""
-    from cortexbp.rate.kernels.double_loop import loop_degrees
+    from cortexbp.engines.rate.kernels.double_loop import loop_degrees
 
     if not wiring.edges:
         return np.zeros(0, dtype=bool)

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cortexbp import memory
+from cortexbp._util import memory
+from cortexbp._util.arrays import Bools, Floats
 from cortexbp.analysis.common import distinct_rows, require_run
-from cortexbp.arrays import Bools, Floats
 from cortexbp.errors import TooLarge
 from cortexbp.exact import Posterior, estimate, exact
 from cortexbp.model import Beliefs, Evidence, FactorGraph
 from cortexbp.model.factors import as_floats
-from cortexbp.runs import Run
-from cortexbp.runs.recording import Recording
+from cortexbp.results import Run
+from cortexbp.run.recording import Recording
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.display import html_table
 from cortexbp.circuit.effects import Effects
 from cortexbp.circuit.naming import Naming
 from cortexbp.circuit.parts import Parts, Population, Projection
 from cortexbp.circuit.perturbations import Perturbation
 from cortexbp.circuit.plain import plain_wiring
 from cortexbp.circuit.wiring import Wiring
-from cortexbp.display import html_table
 from cortexbp.errors import CortexBPError
 from cortexbp.model import FactorGraph
 

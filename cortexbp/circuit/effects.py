@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, per_segment
+from cortexbp._util.arrays import Bools, Floats, per_segment
 from cortexbp.circuit.wiring import Wiring
 
 # In `Effects.held`: not held, and held at the rate that it had on entering the window.

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from cortexbp.arrays import Ints
+from cortexbp._util.arrays import Ints
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.model import BayesNet, FactorGraph
 

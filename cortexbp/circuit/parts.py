@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints, read_only
+from cortexbp._util.arrays import Floats, Ints, read_only
 from cortexbp.circuit.naming import DOWN, UP, Naming
 from cortexbp.circuit.selection import Selection, select
 from cortexbp.errors import CortexBPError

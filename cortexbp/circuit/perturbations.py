@@ -9,11 +9,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, Ints, ranges
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints, ranges
+from cortexbp._util.options import Options
 from cortexbp.circuit.effects import FROZEN, Effects
 from cortexbp.circuit.naming import Naming
-from cortexbp.circuit.options import Options
 from cortexbp.circuit.selection import Selection, as_cavities, as_messages, select, with_outputs
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.model.factors import as_floats

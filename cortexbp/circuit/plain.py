@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints, log, offsets_of, positions_by_value
+from cortexbp._util.arrays import Floats, Ints, log, offsets_of, positions_by_value
 from cortexbp.circuit.wiring import INDEX, Group, Wiring
 from cortexbp.model.factors import Block
 from cortexbp.model.graph import FactorGraph

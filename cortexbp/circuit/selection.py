@@ -8,10 +8,10 @@ from typing import Union
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Bools, Ints, ranges
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Ints, ranges
+from cortexbp._util.options import as_list
 from cortexbp.circuit.naming import ARROW, DOWN, KINDS, UP, Naming
-from cortexbp.circuit.options import as_list
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError, unknown_name
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp import checks, memory
-from cortexbp.arrays import Bools, Floats, Ints
+from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Bools, Floats, Ints
 from cortexbp.circuit.effects import Effects
 from cortexbp.circuit.naming import Naming
 from cortexbp.circuit.parts import Projection

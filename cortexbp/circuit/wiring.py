@@ -17,7 +17,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints, offsets_of, read_only
+from cortexbp._util.arrays import Floats, Ints, offsets_of, read_only
 from cortexbp.errors import TooLarge
 
 INDEX = np.int32  # for arrays with an entry for each edge, which are most of a large circuit

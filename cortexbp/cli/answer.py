@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from cortexbp._util.arrays import Floats, log
 from cortexbp.analysis import Comparison, compare
-from cortexbp.arrays import Floats, log
 from cortexbp.cli.tables import finite
+from cortexbp.engines.rate import Poisson, RandomOrder
 from cortexbp.exact import Posterior
 from cortexbp.model import Beliefs
-from cortexbp.rate import Poisson, RandomOrder
-from cortexbp.runs import Run
-from cortexbp.runs.run import IMPOSSIBLE
+from cortexbp.results import Run
+from cortexbp.run.status import IMPOSSIBLE
 
 
 @dataclass(frozen=True, eq=False)

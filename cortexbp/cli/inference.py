@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 import cortexbp as cb
-from cortexbp import checks
+from cortexbp._util import checks
 from cortexbp.analysis.race import named_schedule
 from cortexbp.analysis.truth import cheap_truth
 from cortexbp.cli import options as o
@@ -25,9 +25,10 @@ from cortexbp.cli.report import report
 from cortexbp.cli.tables import show, show_json, show_json_list
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.exact import Posterior
-from cortexbp.formats.results import table_text
+from cortexbp.io.formats.results import table_text
 from cortexbp.model import Beliefs, FactorGraph
-from cortexbp.runs import Interrupted, Record, Run
+from cortexbp.results import Interrupted, Run
+from cortexbp.run import Record
 
 
 def run(

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cortexbp.arrays import Floats
+from cortexbp._util.arrays import Floats
 from cortexbp.errors import CortexBPError
-from cortexbp.formats import read, read_evidence
-from cortexbp.formats.matching import Matcher
-from cortexbp.formats.source import is_number
+from cortexbp.io.formats import read, read_evidence
+from cortexbp.io.formats.matching import Matcher
+from cortexbp.io.formats.source import is_number
 from cortexbp.model import Evidence, FactorGraph, Variables
 from cortexbp.model.evidence import likelihood_of
 from cortexbp.model.examples import BUILT_IN

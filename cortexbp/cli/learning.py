@@ -11,8 +11,8 @@ from cortexbp.cli.inputs import load_model, variable_positions
 from cortexbp.cli.outputs import INTERRUPTED, check_figure_format, check_targets
 from cortexbp.cli.tables import finite, printable, show, show_json
 from cortexbp.errors import CortexBPError
-from cortexbp.formats.models import FORMATS
-from cortexbp.formats.source import suffix_of
+from cortexbp.io.formats.models import FORMATS
+from cortexbp.io.formats.source import suffix_of
 from cortexbp.learning import Hebbian, LearningInterrupted
 from cortexbp.model import BayesNet
 

@@ -10,8 +10,8 @@ from cortexbp.cli.outputs import check_targets
 from cortexbp.cli.tables import counted, finite, printable, show, show_json, table
 from cortexbp.errors import listing
 from cortexbp.exact import Cost, estimate
-from cortexbp.formats.models import FORMATS
-from cortexbp.formats.source import suffix_of
+from cortexbp.io.formats.models import FORMATS
+from cortexbp.io.formats.source import suffix_of
 from cortexbp.model import BayesNet, FactorGraph, MarkovNet
 
 _MOST_VARIABLES, _EXCERPT = 250, 20

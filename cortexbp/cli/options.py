@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from cortexbp.engines.rate.schedules import BY_NAME
 from cortexbp.model.examples import BUILT_IN
-from cortexbp.rate.schedules import BY_NAME
 
 _EVIDENCE, _CIRCUIT, _LEARNING, _OUTPUT = "Evidence", "Circuit", "Learning", "Output"
 

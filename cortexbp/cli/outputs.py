@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from cortexbp._util.files import check_writable, real_path
 from cortexbp.errors import CortexBPError
-from cortexbp.files import check_writable, real_path
-from cortexbp.formats.source import plain_path
+from cortexbp.io.formats.source import plain_path
 
 INTERRUPTED = 130  # The exit status once Ctrl-C has been answered with a partial result.
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from cortexbp.cli.answer import Answer
 from cortexbp.cli.tables import counted, printable, probability, table
-from cortexbp.runs import Run
-from cortexbp.runs.run import CONVERGED, IMPOSSIBLE, OSCILLATING
+from cortexbp.results import Run
+from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING
 
 _MOST_ROWS, _EXCERPT = 600, 20
 _VISIBLE_ERROR = 1e-6

@@ -3,14 +3,14 @@
 from typing import Any
 
 import cortexbp as cb
-from cortexbp import checks
+from cortexbp._util import checks
 from cortexbp.analysis import race
 from cortexbp.cli import options as o
 from cortexbp.cli.inputs import load_evidence, load_model
 from cortexbp.cli.outputs import check_figure_format, check_targets
 from cortexbp.cli.tables import counted, printable, probability, show, show_json, table
-from cortexbp.rate import Schedule
-from cortexbp.rate.schedules import BY_NAME
+from cortexbp.engines.rate import Schedule
+from cortexbp.engines.rate.schedules import BY_NAME
 
 _USUAL_SCHEDULES = ",".join(race.USUAL_SCHEDULES)
 _MOST_SEEDS = 10**6

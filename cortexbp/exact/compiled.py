@@ -1,6 +1,6 @@
 """Decorators for this engine's kernels. None of them allocates, so arrays need no reference counts."""
 
-from cortexbp.compiling import Function, helper, kernel
+from cortexbp._util.compiling import Function, helper, kernel
 
 
 def entry(function: Function) -> Function:

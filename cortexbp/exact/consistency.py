@@ -1,6 +1,6 @@
 """Arc consistency, compiled: a state that some factor gives only zeros is impossible."""
 
-from cortexbp.arrays import Bools, Floats, Ints
+from cortexbp._util.arrays import Bools, Floats, Ints
 from cortexbp.exact.compiled import entry
 
 # Pruning only saves work, so it may stop early. Sweeps alternate in direction, and few are needed.

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, offsets_of, ranges
+from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, ranges
 from cortexbp.exact.waiting import attended
 
 MOST_BITS = 64  # No order is followed past a table of 2^64 entries.

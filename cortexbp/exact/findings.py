@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, log, offsets_of, per_segment, per_unit, positions_by_value
+from cortexbp._util.arrays import Bools, Floats, Ints, log, offsets_of, per_segment, per_unit, positions_by_value
+from cortexbp._util.progress import Progress
 from cortexbp.errors import TooLarge
 from cortexbp.exact.plan import Cost
 from cortexbp.exact.query import NO_FACTORS, Query
 from cortexbp.exact.search import SECONDS_PER_ENTRY
 from cortexbp.model import BayesNet, Evidence, FactorGraph, Variables
 from cortexbp.model.factors import Block
-from cortexbp.progress import Progress
 
 _NEGLIGIBLE_SECONDS = 0.05
 _SECONDS_PER_TRIAL = 5e-3

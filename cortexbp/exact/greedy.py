@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.exact.compiled import called, entry, inlined
 
 FIRST, DEGREE, AROUND, FILL, GONE, TOUCHED, PLACE = range(7)  # The columns of `Graph.vertices`.

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from cortexbp import checks, memory
+from cortexbp._util import checks, memory
 from cortexbp.errors import TooLarge
 from cortexbp.exact.plan import Cost
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints, offsets_of
+from cortexbp._util.arrays import Floats, Ints, offsets_of
 from cortexbp.exact.elimination import Scopes, followed
 from cortexbp.exact.search import TooWide, best_buckets
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.exact.compiled import called, entry, inlined, reordered
 from cortexbp.exact.plan import SHORT_RUN
 from cortexbp.exact.tiles import CURSOR, RUN, SINK, STEP, Layout, Work, at, next_tile, open_bucket

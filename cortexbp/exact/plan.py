@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
+from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.search import MOST_SECONDS, SECONDS_PER_ENTRY, TooWide, best_buckets
 from cortexbp.exact.waiting import attended

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cortexbp.arrays import Floats, offsets_of
+from cortexbp._util.arrays import Floats, offsets_of
 from cortexbp.errors import CortexBPError
 from cortexbp.exact.findings import cheapest
 from cortexbp.exact.limit import Limit
@@ -104,7 +104,7 @@ class Posterior:
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each trial: log evidence and every belief."""
-        from cortexbp.formats.results import results_frame
+        from cortexbp.io.formats.results import results_frame
 
         return results_frame(self.beliefs, log_evidence=self.log_evidence)
 

@@ -7,15 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Bools, Floats, Ints, normalised, offsets_of, per_segment, per_unit
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Floats, Ints, normalised, offsets_of, per_segment, per_unit
+from cortexbp._util.progress import Progress
 from cortexbp.errors import TooLarge
 from cortexbp.exact.limit import Limit
 from cortexbp.exact.plan import Cost, Factors, Plan, plans, quick_cost
 from cortexbp.exact.search import TooWide
 from cortexbp.model.evidence import Evidence
 from cortexbp.model.graph import FactorGraph
-from cortexbp.progress import Progress
 
 NO_FACTORS = np.arange(0)
 _TIE = 1 - 1e-9  # Far wider than rounding. A near miss that counts as tied is then told apart exactly.

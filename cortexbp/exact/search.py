@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import TooLarge
 from cortexbp.exact.elimination import MOST_BITS, Buckets, Eliminator, Scopes, followed
 

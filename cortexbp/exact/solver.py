@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints, log, offsets_of, ranges
-from cortexbp.compiling import within_range
+from cortexbp._util.arrays import Floats, Ints, log, offsets_of, ranges
+from cortexbp._util.compiling import within_range
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.limit import Limit
 from cortexbp.exact.passes import propagate, trace_back

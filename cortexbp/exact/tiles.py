@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.exact.compiled import called, inlined
 from cortexbp.exact.plan import SHORT_RUN, TILE
 

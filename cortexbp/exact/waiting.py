@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cortexbp.arrays import Ints
+from cortexbp._util.arrays import Ints
 
 Result = TypeVar("Result")
 _GLANCE_SECONDS = 0.1

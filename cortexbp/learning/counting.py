@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints, log
+from cortexbp._util.arrays import Floats, Ints, log
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.clusters.feasible import strides_of
 from cortexbp.errors import ImpossibleEvidence

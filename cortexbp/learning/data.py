@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, per_segment, per_unit
+from cortexbp._util.arrays import Bools, Floats, Ints, per_segment, per_unit
+from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.exact import exact
-from cortexbp.files import PathLike
-from cortexbp.formats import read_evidence
-from cortexbp.formats.columns import Columns
+from cortexbp.io.formats import read_evidence
+from cortexbp.io.formats.columns import Columns
 from cortexbp.model import BayesNet, Evidence, FactorGraph
 
 if TYPE_CHECKING:

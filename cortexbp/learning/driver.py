@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, log, per_segment
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, log, per_segment
+from cortexbp._util.progress import Progress
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
 from cortexbp.learning import starts
 from cortexbp.learning.counting import Counter, Step
@@ -19,8 +20,7 @@ from cortexbp.learning.plastic import Choice
 from cortexbp.learning.result import Fit, LearningInterrupted
 from cortexbp.learning.tables import Names, Shared, Tables
 from cortexbp.model import BayesNet
-from cortexbp.progress import Progress
-from cortexbp.runs.run import CONVERGED, UNSETTLED
+from cortexbp.run.status import CONVERGED, UNSETTLED
 
 _USUAL_ITERATIONS = 1000
 _APPROXIMATE = "the circuit has loops, so the expected counts are approximate; clusters=True makes them exact"

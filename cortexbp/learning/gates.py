@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cortexbp.arrays import Floats
+from cortexbp._util.arrays import Floats
 from cortexbp.model import BayesNet, Variables
 from cortexbp.model.factors import blocks_of
 from cortexbp.model.gates import Gate

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Floats
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats
 from cortexbp.learning.counting import Counter, Step
 from cortexbp.learning.data import in_chunks
 

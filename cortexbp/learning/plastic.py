@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, log, offsets_of
+from cortexbp._util.arrays import Bools, Floats, Ints, log, offsets_of
 from cortexbp.circuit import Circuit
+from cortexbp.circuit.bethe import branch_beliefs
 from cortexbp.circuit.clusters import cluster_wiring, exact_wiring, loop_count
 from cortexbp.circuit.naming import Naming
 from cortexbp.circuit.plain import plain_wiring
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.learning.tables import Tables
 from cortexbp.model import BayesNet, Evidence
-from cortexbp.rate.bethe import branch_beliefs
 from cortexbp.simulation import simulate
 
 if TYPE_CHECKING:
-    from cortexbp.rate.result import RateRun
+    from cortexbp.engines.rate.result import RateRun
 
 # Clusters are cheap if they cost no more than the many sweeps that a plain circuit needs, or little in all.
 _CHEAP_RATIO = 40

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cortexbp.arrays import Floats
+from cortexbp._util.arrays import Floats
 from cortexbp.model import BayesNet
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, per_segment, per_unit
+from cortexbp._util.arrays import Bools, Floats, per_segment, per_unit
 from cortexbp.learning.tables import Tables
 
 _LIFT = 0.01

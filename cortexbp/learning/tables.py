@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
+from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
 from cortexbp.errors import CortexBPError
 from cortexbp.learning.gates import closed, opened
 from cortexbp.model import BayesNet

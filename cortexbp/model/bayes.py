@@ -8,8 +8,8 @@ from itertools import count
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.factors import CPT, Block, Factor, as_names, blocks_of, located, states_label
 from cortexbp.model.gates import ROW_SUM_TOLERANCE, NoisyMax, NoisyOr, Or, normalised_rows

@@ -1,13 +1,13 @@
 """Distributions over each variable's states, as every engine returns them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Floats, Ints, first_peaks, padded
-from cortexbp.display import html_table, text_table
+from cortexbp._util.arrays import Bools, Floats, Ints, first_peaks, padded
+from cortexbp._util.display import html_table, text_table
 from cortexbp.model.evidence import Evidence
 from cortexbp.model.variables import ByName, Name, Variables
 
@@ -53,6 +53,12 @@ class Beliefs(ByName[Belief]):
     evidence: Evidence
     flat: Floats  # (trials, units); zeros in impossible trials
     impossible: Bools  # (trials,)
+    _why_approximate: Callable[[], str] = str  # a function, since finding loops takes a pass over the circuit
+
+    @property
+    def approximate(self) -> str:
+        """Why these need not be the true posterior, such as "the circuit has loops"; "" if there is no reason."""
+        return self._why_approximate()
 
     @property
     def variables(self) -> Variables:

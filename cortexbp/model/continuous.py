@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, read_only
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, read_only
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.beliefs import Belief
 from cortexbp.model.factors import CPT, Factor, as_floats, check_table_size

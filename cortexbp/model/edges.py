@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cortexbp import checks, memory
-from cortexbp.arrays import Ints
+from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Ints
 from cortexbp.errors import CortexBPError
 
 

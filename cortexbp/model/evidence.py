@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self, Union
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp import memory
-from cortexbp.arrays import Floats, Ints, per_segment, per_unit
+from cortexbp._util import memory
+from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
 from cortexbp.model.factors import as_floats, located, table_of
 from cortexbp.model.variables import Variables
@@ -34,6 +34,7 @@ class Evidence:
     batch: bool
     ids: tuple[Any, ...] | None = None  # the trials' labels, if they have any
     id_name: str = "trial"
+    labels: Mapping[str, tuple[Any, ...]] | None = None  # columns that are no variables: a cell for each trial
 
     @classmethod
     def of(cls, variables: Variables, given: EvidenceLike) -> "Evidence":

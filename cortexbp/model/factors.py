@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp.arrays import Floats, Ints, read_only
+from cortexbp._util.arrays import Floats, Ints, read_only
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.variables import Name, Variables
 

@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
 from cortexbp.model.factors import Rows, as_names, check_table_size, scope_of, table_of
 from cortexbp.model.variables import Name, Variables

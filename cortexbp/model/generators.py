@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp import checks, memory
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
 from cortexbp.model.bayes import BayesNet
 from cortexbp.model.edges import grid_edges, random_edges, regular_edges

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, Ints, log
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints, log
 from cortexbp.errors import CortexBPError
 from cortexbp.model.factors import (
     Block,
@@ -207,7 +207,7 @@ class FactorGraph:
         return f"<{title}: {len(self.variables):,} variables, {len(self.factors):,} factors>"
 
     def _repr_html_(self) -> str:
-        from cortexbp.display import html_table
+        from cortexbp._util.display import html_table
 
         rows = ((name, ", ".join(states)) for name, states in self.variables.items())
         return html_table(repr(self)[1:-1], ("variable", "states"), rows, len(self.variables))

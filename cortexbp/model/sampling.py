@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cortexbp import checks, memory
-from cortexbp.arrays import Ints, offsets_of, ranges
+from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Ints, offsets_of, ranges
 from cortexbp.errors import CortexBPError
 from cortexbp.model.bayes import BayesNet
 

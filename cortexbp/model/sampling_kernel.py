@@ -1,7 +1,7 @@
 """The compiled loop of forward sampling, apart so that importing the package does not load numba."""
 
-from cortexbp.arrays import Floats, Ints
-from cortexbp.compiling import kernel
+from cortexbp._util.arrays import Floats, Ints
+from cortexbp._util.compiling import kernel
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cortexbp.arrays import Ints, offsets_of, read_only
+from cortexbp._util.arrays import Ints, offsets_of, read_only
 from cortexbp.errors import CortexBPError, TooLarge, unknown_name
 
 Name = str | int

@@ -3,13 +3,13 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from cortexbp import checks
-from cortexbp.arrays import offsets_of
+from cortexbp._util import checks
+from cortexbp._util.arrays import offsets_of
 from cortexbp.circuit.selection import Selection
 from cortexbp.plot.style import HEAT, Where, finished, label, name_ticks, panels, title
 from cortexbp.plot.traces import Traces, conditions, heading, make_room, name_ends
-from cortexbp.runs import Run
-from cortexbp.runs.run import PEAK_RATE
+from cortexbp.results import Run
+from cortexbp.run.recording import PEAK_RATE
 
 _MOST_ROWS, _MOST_LABELS = 600, 40
 

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints, ranges
 from cortexbp.analysis import compare
 from cortexbp.analysis.common import chosen_trial
 from cortexbp.analysis.comparison import Truth
-from cortexbp.arrays import Floats, Ints, ranges
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Variables
@@ -35,7 +35,7 @@ from cortexbp.plot.style import (
 )
 from cortexbp.plot.traces import conditions, heading
 from cortexbp.plot.truth import truth_name
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 _MOST_BARS = 40
 

@@ -7,9 +7,9 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.analysis.common import chosen_trial
-from cortexbp.arrays import Floats, Ints
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.naming import DOWN, UP
 from cortexbp.circuit.wiring import Wiring
@@ -29,7 +29,7 @@ from cortexbp.plot.style import (
     panels,
     title,
 )
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 _UNIT = 0.09  # Inches across one unit.
 _MOST_UNITS = 6  # A larger population is drawn as a strip of this length.

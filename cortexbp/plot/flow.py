@@ -5,16 +5,16 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from scipy.special import entr
 
-from cortexbp import checks
-from cortexbp.arrays import Floats, Ints, per_segment
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, Ints, per_segment
 from cortexbp.circuit.naming import DOWN, UP
+from cortexbp.engines.rate import Inward, Order, RandomOrder, Residual, TwoPass
 from cortexbp.errors import CortexBPError
 from cortexbp.plot.network import Drawing, Network
 from cortexbp.plot.style import BLUE, VERMILION, Flow, Where, finished, panels, title
 from cortexbp.plot.traces import Traces, heading
-from cortexbp.rate import Inward, Order, RandomOrder, Residual, TwoPass
-from cortexbp.runs import Run
-from cortexbp.runs.timeline import INSTANT
+from cortexbp.results import Run
+from cortexbp.run.timeline import INSTANT
 
 _FRAMES_PER_SECOND = 12
 _MOST_PER_STEP = 12

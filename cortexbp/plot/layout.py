@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.sparse import csgraph, csr_array
 
-from cortexbp.arrays import Floats, Ints, positions_by_value
+from cortexbp._util.arrays import Floats, Ints, positions_by_value
 
 _MOST_IN_LAYERS, _MOST_WITH_BENDS, _MOST_BY_STRESS = 2500, 200, 200
 _LANE = 0.02  # The width kept for a link that passes through a layer.

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cortexbp.arrays import Floats
+from cortexbp._util.arrays import Floats
 from cortexbp.learning import Fit
 from cortexbp.plot.style import BLUE, GREY, PALE, Where, expect, finished, label, panels, title
 

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cortexbp import checks
+from cortexbp._util import checks
 from cortexbp.circuit import Circuit, Projection
 from cortexbp.circuit.selection import Selection, as_messages, select
 from cortexbp.errors import CortexBPError
 from cortexbp.plot.style import WEIGHTS, Where, expect, finished, label, name_ticks, panels, title
-from cortexbp.runs import Run
+from cortexbp.results import Run
 
 _MOST_WRITTEN = (16, 8)  # Rows and columns up to which each cell shows its number.
 

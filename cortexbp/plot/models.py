@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from cortexbp import checks
+from cortexbp._util import checks
 from cortexbp.model import Evidence, FactorGraph
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.variables import Name

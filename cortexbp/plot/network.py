@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.naming import DOWN
 from cortexbp.errors import TooLarge

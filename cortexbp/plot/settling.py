@@ -10,8 +10,8 @@ from cortexbp.circuit.selection import Selection
 from cortexbp.plot.style import BLACK, PALE, PURPLE, Where, finished, panels, title
 from cortexbp.plot.traces import Traces, conditions, heading, make_room, name_ends
 from cortexbp.plot.truth import TrueCourse, truth_name
-from cortexbp.runs import Run
-from cortexbp.runs.run import PEAK_RATE
+from cortexbp.results import Run
+from cortexbp.run.recording import PEAK_RATE
 
 _FLOOR = 1e-16  # Zero has no place on a log scale, and below this all is rounding.
 _MOST_TRIALS = 60

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
+from cortexbp._util.files import PathLike, replacing
 from cortexbp.errors import CortexBPError
-from cortexbp.files import PathLike, replacing
 
 # Okabe and Ito's colours, which stay apart in the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK, YELLOW = COLOURS = (

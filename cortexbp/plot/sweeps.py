@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy import special
 
-from cortexbp import checks
-from cortexbp.arrays import Floats
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.plot.style import BLACK, COLOURS, DIVERGING, HEAT, PALE, Where, finished, label, panels
 from cortexbp.sweeps.records import FAILURE

@@ -8,14 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
+from cortexbp._util.arrays import Floats, Ints, per_segment, ranges
 from cortexbp.analysis.common import chosen_trial, recorded_beliefs
-from cortexbp.arrays import Floats, Ints, per_segment, ranges
 from cortexbp.circuit.selection import Selection
 from cortexbp.errors import CortexBPError
 from cortexbp.plot.layout import spread
 from cortexbp.plot.style import COLOURS, GREY, PALE, expect, label, unit_label
-from cortexbp.runs import Record, Run
-from cortexbp.runs.recording import Recording, is_belief
+from cortexbp.results import Run
+from cortexbp.run import Record
+from cortexbp.run.recording import Recording, is_belief
 
 MOST_COLOURED = 7  # The eighth colour, yellow, is too faint for a line.
 _MOST_NAMED, _MOST_FAINT, _MOST_MARKED_FRAMES, _MOST_EVENTS = 16, 150, 30, 12

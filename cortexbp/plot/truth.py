@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cortexbp._util.arrays import Floats
 from cortexbp.analysis import Reference, compare
 from cortexbp.analysis.common import recorded_beliefs
 from cortexbp.analysis.comparison import Truth
 from cortexbp.analysis.truth import answers
-from cortexbp.arrays import Floats
 from cortexbp.exact import Posterior
 from cortexbp.plot.traces import Traces
 

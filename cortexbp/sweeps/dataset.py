@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from cortexbp import memory
+from cortexbp._util import memory
 from cortexbp.errors import CortexBPError
 from cortexbp.sweeps.grid import Grid
 from cortexbp.sweeps.records import FAILURE, Failure, Labelled, Record, check_names

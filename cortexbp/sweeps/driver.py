@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
-from cortexbp import checks
+from cortexbp._util import checks
+from cortexbp._util.files import PathLike
+from cortexbp._util.progress import Progress
 from cortexbp.errors import CortexBPError
-from cortexbp.files import PathLike
-from cortexbp.progress import Progress
 from cortexbp.sweeps.batching import reports
 from cortexbp.sweeps.engines import Cluster, Engine, InProcess, Local, connected
 from cortexbp.sweeps.grid import Grid

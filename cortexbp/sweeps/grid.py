@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp import memory
+from cortexbp._util import memory
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.sweeps.identity import Identities, hashed
 from cortexbp.sweeps.labels import labels_of

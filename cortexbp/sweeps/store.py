@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from cortexbp._util.files import PathLike, real_path, replacing
 from cortexbp.errors import CortexBPError, listing
-from cortexbp.files import PathLike, real_path, replacing
 from cortexbp.sweeps.identity import Identities
 from cortexbp.sweeps.records import Labelled, Record
 from cortexbp.version import __version__

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import cortexbp as cb
-from cortexbp.arrays import Floats, log, padded
+from cortexbp._util.arrays import Floats, log, padded
 
 DAMPING = 0.5
 # libDAI's time for an update in each order, as a multiple of PGMax's on the same grid.

@@ -3,7 +3,7 @@
 import numpy as np
 
 import cortexbp as cb
-from cortexbp.arrays import Floats
+from cortexbp._util.arrays import Floats
 from cortexbp.plot.style import BLUE, GREY, VERMILION, finished, panels
 from studies.harness import Study
 

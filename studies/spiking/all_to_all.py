@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import cortexbp as cb
-from cortexbp.arrays import Floats, Ints
-from cortexbp.spiking.somata import lif_parameters
+from cortexbp._util.arrays import Floats, Ints
+from cortexbp.engines.spiking.somata import lif_parameters
 
 _TRACE_STEP = """
 trace += pace * (pace * rise - trace)

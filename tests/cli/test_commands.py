@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import cortexbp as cb
+from cortexbp._util.progress import Progress
 from cortexbp.cli.tables import table
-from cortexbp.progress import Progress
 from tests.analysis.cases import clique
 
 

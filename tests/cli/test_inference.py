@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cortexbp as cb
-from cortexbp.progress import Progress
+from cortexbp._util.progress import Progress
 from tests.analysis.cases import clique, coin_sum
 from tests.support import ROOT
 

@@ -275,7 +275,7 @@ def test_ctrl_c_keeps_what_was_learned(monkeypatch):
 
 
 def test_the_bar_shows(monkeypatch, capsys):
-    monkeypatch.setattr("cortexbp.progress._PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("cortexbp._util.progress._PATIENCE_SECONDS", -1)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     cb.learn(flat(ASIA), cb.sample(ASIA, 50, seed=0, missing=0.3), progress=True)

@@ -172,7 +172,7 @@ def test_bad_calls_are_refused_before_any_work(grid, options, message):
 
 def test_progress_counts_cells(monkeypatch):
     counts = []
-    monkeypatch.setattr("cortexbp.progress.Progress.advance", lambda _, count: counts.append(count))
+    monkeypatch.setattr("cortexbp._util.progress.Progress.advance", lambda _, count: counts.append(count))
     cb.sweep(invert, {"x": [1, 2], "seed": range(500)})
     assert sum(counts) == 1000
     assert 1 < len(counts) < 100

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cortexbp import checks
-from cortexbp.arrays import Bools, Ints, offsets_of
+from cortexbp._util import checks
+from cortexbp._util.arrays import Bools, Ints, offsets_of
 from cortexbp.circuit.circuit import Size
 from cortexbp.circuit.clusters.assembly import assembled
 from cortexbp.circuit.clusters.blueprint import Blueprint, Contradiction

@@ -4,8 +4,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from cortexbp import memory
-from cortexbp.arrays import Floats, Ints, log, offsets_of, positions_by_value, read_only
+from cortexbp._util import memory
+from cortexbp._util.arrays import Floats, Ints, log, offsets_of, positions_by_value, read_only
 from cortexbp.circuit.clusters.blueprint import Blueprint
 from cortexbp.circuit.clusters.feasible import ADVICE, Axes, States, recoded, size_of
 from cortexbp.circuit.clusters.pooling import Piece

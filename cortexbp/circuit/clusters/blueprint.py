@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.circuit.circuit import Size
 from cortexbp.circuit.clusters.feasible import Axes, States
 from cortexbp.circuit.clusters.forest import Forest

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cortexbp import memory
-from cortexbp.arrays import Ints
+from cortexbp._util import memory
+from cortexbp._util.arrays import Ints
+from cortexbp._util.progress import Progress
 from cortexbp.circuit.clusters.blueprint import Blueprint
 from cortexbp.circuit.clusters.couplings import Couplings
 from cortexbp.circuit.clusters.forest import Forest
 from cortexbp.circuit.clusters.supports import Supports
 from cortexbp.errors import TooLarge
-from cortexbp.progress import Progress
 
 if TYPE_CHECKING:
     from cortexbp.circuit.clusters.thinning import Thinning

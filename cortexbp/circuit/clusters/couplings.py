@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp.arrays import Floats, Ints, log_normalised, normalised, per_segment
+from cortexbp._util.arrays import Floats, Ints, log_normalised, normalised, per_segment
 from cortexbp.circuit.clusters.supports import Supports
 from cortexbp.circuit.plain import fold_small_factors
 from cortexbp.model import BayesNet, FactorGraph

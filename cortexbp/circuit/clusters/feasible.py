@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cortexbp import memory
-from cortexbp.arrays import Floats, Ints, ranges
+from cortexbp._util import memory
+from cortexbp._util.arrays import Floats, Ints, ranges
 from cortexbp.errors import TooLarge
 
 Axes = tuple[int, ...]

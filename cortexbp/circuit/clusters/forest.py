@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cortexbp.arrays import Bools, Ints, offsets_of
+from cortexbp._util.arrays import Bools, Ints, offsets_of
 from cortexbp.circuit.clusters.ragged import owners
 from cortexbp.circuit.clusters.supports import Tables
 from cortexbp.exact.order import JunctionTree

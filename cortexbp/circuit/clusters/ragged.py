@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cortexbp.arrays import Ints, offsets_of, ranges
+from cortexbp._util.arrays import Ints, offsets_of, ranges
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cortexbp.arrays import Bools, log, offsets_of, per_segment
+from cortexbp._util.arrays import Bools, log, offsets_of, per_segment
 from cortexbp.circuit.clusters.feasible import Algebra, States
 from cortexbp.circuit.plain import fold_small_factors
 from cortexbp.exact.plan import Factors

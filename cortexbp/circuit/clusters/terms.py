@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp.exact.compiled import called, inlined
 
 NONE = -1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp.arrays import Floats, Ints, offsets_of, ranges
+from cortexbp._util.arrays import Floats, Ints, offsets_of, ranges
 from cortexbp.circuit.clusters.bucket import HUB_TERMS, gather, plan
 from cortexbp.circuit.clusters.couplings import Couplings
 from cortexbp.circuit.clusters.forest import Forest

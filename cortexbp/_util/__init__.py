@@ -1,0 +1,1 @@
+"""Helpers that know nothing of inference: arrays, checks, files, memory, progress and compiling."""

@@ -1,0 +1,68 @@
+"""Factor beliefs and the Bethe free energy, from a run's cavities and beliefs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cortexbp._util.arrays import Floats, log, per_unit
+from cortexbp.circuit.wiring import Group, Wiring
+
+_CHUNK_ENTRIES = 2**18
+
+
+def branch_beliefs(
+    wiring: Wiring, group: Group, log_cavities: Floats, rows: slice = slice(None)
+) -> Iterator[tuple[slice, slice, Floats, Floats]]:
+    """b_a ~ weight x the product of the cavities, for the given rows of a group's factors.
+
+    `log_cavities` is (trials, message units). Yields chunks (trials, rows, b, ln(b / weight)), where the arrays
+    are (trials, factors, branches). Where b is 0, so is the logarithm.
+    """
+    first, stop, _ = rows.indices(len(group.factors))
+    branches = len(group.branches)
+    factor_step = min(max(1, _CHUNK_ENTRIES // branches), stop - first)
+    trial_step = max(1, _CHUNK_ENTRIES // (branches * factor_step))
+    for row in range(first, stop, factor_step):
+        factors = slice(row, min(row + factor_step, stop))
+        edges, log_weights = wiring.first_edge[group.factors[factors]], log(group.all_weights[-1, factors])
+        ports = [wiring.edge_offsets[edges + port][:, None] + units for port, units in enumerate(group.branches.T)]
+        for trial in range(0, len(log_cavities), trial_step):
+            trials = slice(trial, trial + trial_step)
+            products = log_cavities[trials].take(ports[0], axis=1)
+            for units in ports[1:]:
+                products += log_cavities[trials].take(units, axis=1)
+            scores = products + log_weights
+            peaks = np.maximum(scores.max(axis=-1, keepdims=True), -1e300)
+            beliefs = np.exp(scores - peaks)
+            totals = np.maximum(beliefs.sum(axis=-1, keepdims=True), 1)
+            yield trials, factors, beliefs / totals, np.where(beliefs > 0, products - peaks - np.log(totals), 0)
+
+
+def free_energy(wiring: Wiring, log_cavities: Floats, beliefs: Floats, likelihoods: Floats) -> Floats:
+    """(trials,):  F = sum_a b_a ln(b_a / f_a) - sum_i b_i ((d_i - 1) ln b_i + ln input_i).
+
+    At a fixed point, -F is the Bethe estimate of ln Z. `beliefs` is (trials, node units), and
+    `likelihoods` is (trials, the model's units).
+    """
+    energy = np.full(len(beliefs), -wiring.log_constant)
+    for group in wiring.groups:
+        for trials, _, joint, log_ratios in branch_beliefs(wiring, group, log_cavities):
+            energy[trials] += np.einsum("tfb,tfb->t", joint, log_ratios)
+    degrees = per_unit(np.diff(wiring.incidence[0]), wiring.node_offsets)
+    terms = (degrees - 1) * np.log(np.where(beliefs > 0, beliefs, 1)) + wiring.log_bias
+    terms[:, : likelihoods.shape[1]] += log(likelihoods)
+    return np.asarray(energy - (beliefs * np.where(beliefs > 0, terms, 0)).sum(axis=1))
+
+
+def factor_marginal(wiring: Wiring, factor: int, scope: tuple[int, ...], log_cavities: Floats, mode: str) -> Floats:
+    """The belief of a circuit factor, pooled down to some of its variables: (trials, *their states)."""
+    (group, row), states = wiring.locate(factor), wiring.branch_states(factor)
+    shape = tuple(wiring.node_sizes[list(scope)])
+    cells = np.ravel_multi_index([states[variable] for variable in scope], shape)
+    pool: Any = np.maximum if mode == "max" else np.add
+    table = np.zeros((len(log_cavities), int(np.prod(shape))))
+    for trials, _, beliefs, _ in branch_beliefs(wiring, group, log_cavities, slice(row, row + 1)):
+        pool.at(table[trials], (slice(None), cells), beliefs[:, 0])
+    totals = table.sum(axis=1, keepdims=True)
+    return np.asarray(table / np.where(totals > 0, totals, 1)).reshape(-1, *shape)

@@ -1,0 +1,77 @@
+"""Calling the main kernel in chunks short enough for Ctrl-C and the progress bar."""
+
+import time
+
+from cortexbp._util.compiling import within_range
+from cortexbp.engines.rate.kernels.loop import advance
+from cortexbp.engines.rate.kernels.state import MOST_THREADS, Arrays, Limits
+from cortexbp.engines.rate.kernels.together import assist
+from cortexbp.engines.rate.numbers import WIDE, Numbers
+from cortexbp.engines.rate.setup import Setup
+from cortexbp.engines.rate.team import thread_count, with_helpers
+
+_CHUNK_SECONDS = 0.05
+# Seconds: the least sweep worth sharing, by the estimate; the least work left that is worth starting threads for;
+# and a chunk that serves only to measure the pace.
+_LEAST_SHARED_SWEEP, _LEAST_SHARED_WORK, _TRIAL_CHUNK = 100e-6, 0.04, 0.003
+_CHUNKS_ALONE = 20  # after helpers have proved slow
+_SHARED_PACE = 0.9  # the most that a shared sweep may take, as a share of one made alone
+
+
+class InterruptedOutOfRange(KeyboardInterrupt):
+    """Ctrl-C came in the very chunk that spoilt the job's rates."""
+
+
+class Chunks:
+    """Sharing sweeps is slower on a busy machine, or between cores with no cache in common. So helpers are tried on a
+    short chunk, once the pace alone is known, and stay only while they beat it."""
+
+    def __init__(self, setup: Setup, numbers: Numbers) -> None:
+        self._setup, self._numbers = setup, numbers
+        self._pace = setup.sweep_work * 1e-9 * numbers.cost  # seconds a sweep alone: a guess, then as measured
+        self._shareable = setup.recipe.together and setup.trials <= numbers.most_trials
+        self._shareable &= self._pace >= _LEAST_SHARED_SWEEP
+        self._steps = 2 + int((_TRIAL_CHUNK if self._shareable else 0.5 * _CHUNK_SECONDS) / self._pace)
+        self._alone, self._sharing = 2, False  # The first chunk is slowed by cold caches.
+
+    def _helpers(self, arrays: Arrays, limits: Limits) -> int:
+        if not self._shareable or self._alone > 0:
+            return 0
+        sweeps = min(limits.sweeps, limits.until / limits.sweep_time) - arrays.net.clock[0]["sweeps"]
+        return min(thread_count(), MOST_THREADS) - 1 if self._sharing or sweeps * self._pace > _LEAST_SHARED_WORK else 0
+
+    def _note_pace(self, pace: float, helpers: int, kept_up: bool) -> None:
+        if helpers:
+            self._sharing = kept_up and pace < _SHARED_PACE * self._pace
+            self._alone = 0 if self._sharing else _CHUNKS_ALONE
+        else:
+            self._pace, self._alone = pace, self._alone - 1
+
+    def advance(self, arrays: Arrays, limits: Limits) -> bool:
+        """One chunk. Says whether the limits were reached, or raises FloatingPointError if a float left its range."""
+        # Compile first, so that the compiler's own arithmetic is not mistaken for underflow.
+        variant = type(arrays.plan).__name__, self._numbers, arrays.shaping is None
+        self._setup.circuit.cached(variant, lambda: advance(arrays, limits._replace(steps=0, begin=False)))
+        steps, helpers, clock = self._steps, self._helpers(arrays, limits), arrays.net.clock
+        if helpers and not self._sharing:
+            assist(arrays)  # Helpers stand dismissed, so this only compiles.
+            steps = min(steps, 2 + int(_TRIAL_CHUNK / self._pace))
+        limits, done, sweeps, started = limits._replace(steps=steps), [], int(clock["sweeps"][0]), time.perf_counter()
+
+        def call() -> None:
+            # Ctrl-C lands as the kernel returns, and must not hide whether its floats stayed in range.
+            try:
+                done.append(advance(arrays, limits))
+            except KeyboardInterrupt:
+                done.clear()
+
+        in_range, kept_up = with_helpers(call, arrays, helpers) if helpers else (within_range(call), True)
+        if not in_range and self._numbers is not WIDE:
+            raise FloatingPointError if done else InterruptedOutOfRange
+        if not done:
+            raise KeyboardInterrupt
+        if not done[0]:
+            seconds = time.perf_counter() - started + 1e-6
+            self._steps = max(1, min(int(steps * min(_CHUNK_SECONDS / seconds, 3)), 10**7))
+            self._note_pace(seconds / max(int(clock["sweeps"][0]) - sweeps, 1), helpers, kept_up)
+        return done[0]

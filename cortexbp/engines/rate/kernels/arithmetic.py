@@ -1,0 +1,116 @@
+"""What kernels need beyond the operators, for every kind of number. Nothing here branches on a lane."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from cortexbp.engines.rate.kernels.lanes import LANES, lanes
+from cortexbp.engines.rate.kernels.parts import Number, Pointer, Real, implement, inline
+from cortexbp.engines.rate.kernels.wide import promote, to_float, wide, wide_power
+
+
+def _select(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    kind = lanes if lanes in (a, b, then, otherwise) else types.float64
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
+
+    return kind(kind, kind, kind, kind), emit
+
+
+def _llvm(name: str, builder: Any, args: Any) -> Any:
+    """Call one of LLVM's functions of floats, or of lanes."""
+    kind = args[0].type
+    name = f"llvm.{name}.{f'v{LANES}' if isinstance(kind, ir.VectorType) else ''}f64"
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(args)), name), args
+    )
+
+
+def _root(context: Any, value: Any) -> Any:
+    return value(value), lambda _, builder, __, args: _llvm("sqrt", builder, args)
+
+
+def _raised(context: Any, value: Any, exponent: Any) -> Any:
+    return value(value, value), lambda _, builder, __, args: _llvm("pow", builder, args)
+
+
+select, root, raised = intrinsic(_select), intrinsic(_root), intrinsic(_raised)
+
+
+def if_less(a: Number, b: Number, then: Number, otherwise: Number) -> Number:
+    """`then if a < b else otherwise`, lane by lane."""
+
+
+def real(value: Number) -> Real:
+    """A wide number as the nearest float; anything else as it is."""
+
+
+def power(value: Number, exponent: float) -> Number:
+    """Zero stays zero, unless the exponent is 0."""
+
+
+def _if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    if wide in (a, b, then, otherwise):
+        return lambda a, b, then, otherwise: then if a < b else otherwise
+    return lambda a, b, then, otherwise: select(a, b, then, otherwise)
+
+
+def _real(value: Any) -> Any:
+    return (lambda value: to_float(value)) if value == wide else lambda value: value
+
+
+def _power(value: Any, exponent: Any) -> Any:
+    if value == wide:
+        return lambda value, exponent: wide_power(value, exponent) if value.mantissa else promote(1.0 * (exponent == 0))
+    # Damping is most often a half, and a root is many times faster than a power.
+    return lambda value, exponent: (
+        root(value) if exponent == 0.5 else select(0.0, value, raised(value, exponent), 1.0 * (exponent == 0))
+    )
+
+
+implement(if_less, _if_less)
+implement(real, _real)
+implement(power, _power)
+
+
+@inline
+def larger(a: Number, b: Number) -> Number:
+    return if_less(a, b, b, a)
+
+
+@inline
+def total_of(values: Pointer, size: int) -> Number:
+    total = values[0]
+    for unit in range(1, size):
+        total += values[unit]
+    return total
+
+
+@inline
+def normalise(values: Pointer, size: int) -> Number:
+    """Divisive inhibition, in place; zeros stay zeros. Returns the total."""
+    total = total_of(values, size)
+    scale = 1.0 / if_less(0.0, total, total, 1.0)
+    for unit in range(size):
+        values[unit] *= scale
+    return total
+
+
+@inline
+def normalise_exactly(values: Pointer, size: int) -> Number:
+    """For what users read: slower, but a state that is certain comes out as exactly 1."""
+    total = total_of(values, size)
+    for unit in range(size):
+        values[unit] = values[unit] / if_less(0.0, total, total, 1.0)
+    return total
+
+
+@inline
+def relative_change(a: Number, b: Number) -> Real:
+    """|a - b| / max(a, b), and 0 if both are zero."""
+    high = larger(a, b)
+    return 1.0 - real(if_less(0.0, high, if_less(a, b, a, b), 1.0) / if_less(0.0, high, high, 1.0))

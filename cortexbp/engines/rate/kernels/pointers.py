@@ -1,0 +1,160 @@
+"""Arrays as bare pointers: one register each, no bounds, and an item type that follows the array.
+
+float64 (n,) holds floats; float64 (n, LANES) holds `lanes`; complex128 holds `wide` numbers; and int32
+(n, LANES) holds `addresses`, with which each lane reads and writes a place of its own.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from cortexbp.engines.rate.kernels.lanes import LANES, VECTOR, greatest, lane, lanes
+from cortexbp.engines.rate.kernels.parts import Pointer, Real, implement
+from cortexbp.engines.rate.kernels.wide import wide
+
+INDEX = ir.IntType(64)
+
+
+class PointerType(types.Type):  # type: ignore[misc]
+    def __init__(self, item: Any) -> None:
+        self.item = item
+        super().__init__(f"Pointer({item})")
+
+    @property
+    def key(self) -> Any:
+        return self.item
+
+
+class AddressesType(types.Type):  # type: ignore[misc]
+    """LANES positions in a flat array of floats, and a number of rows to add to them."""
+
+
+addresses = AddressesType("Addresses")
+_ADDRESS_ROW = ir.ArrayType(ir.IntType(32), LANES)
+
+
+@register_model(AddressesType)
+class _AddressesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, ir.LiteralStructType([_ADDRESS_ROW.as_pointer(), INDEX]))
+
+
+@register_model(PointerType)
+class _PointerModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        stored = _ADDRESS_ROW if kind.item == addresses else manager.lookup(kind.item).get_data_type()
+        super().__init__(manager, kind, stored.as_pointer())
+
+
+def _converted(kind: Any) -> Any:
+    if isinstance(kind, types.BaseNamedTuple):
+        return types.BaseTuple.from_types([_converted(field) for field in kind], kind.instance_class)
+    if not isinstance(kind, types.Array):
+        return kind
+    if kind.layout != "C":
+        raise TypeError("kernels take contiguous arrays")
+    if kind.ndim == 2:
+        return PointerType(lanes if kind.dtype == types.float64 else addresses)
+    return PointerType(wide if kind.dtype == types.complex128 else kind.dtype)
+
+
+def _pointers(context: Any, fields: Any) -> Any:
+    """The same named tuple with pointers for its arrays; None stays None."""
+
+    def convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.BaseNamedTuple):
+            parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+            return context.make_tuple(builder, _converted(kind), [convert(context, builder, *part) for part in parts])
+        if isinstance(kind, types.Array):
+            data = context.make_array(kind)(context, builder, value).data
+            return builder.bitcast(data, context.get_value_type(_converted(kind)))
+        return value
+
+    return _converted(fields)(fields), lambda context, builder, _, args: convert(context, builder, fields, args[0])
+
+
+def _lane_places(builder: Any, pointer: Any, at: Any) -> list[Any]:
+    # Scalar loads and stores: hardware gathers are slower than these on most processors.
+    row = builder.gep(pointer, [builder.extract_value(at, 1)])
+    floats, listed = builder.bitcast(row, ir.DoubleType().as_pointer()), builder.extract_value(at, 0)
+    offsets = [builder.load(builder.gep(listed, [lane(0), lane(k)])) for k in range(LANES)]
+    return [builder.gep(floats, [builder.zext(offset, INDEX)]) for offset in offsets]
+
+
+def _index(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    # Loops over a handful of states gain nothing from unrolling, and compile twice as fast without it.
+    builder.function.attributes.add("optsize")
+    return value if kind == addresses else context.cast(builder, value, kind, types.int64)
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    item, index = signature.args[0].item, _index(context, builder, signature.args[1], args[1])
+    if signature.args[1] == addresses:
+        vector = ir.Constant(VECTOR, ir.Undefined)
+        for k, place in enumerate(_lane_places(builder, args[0], index)):
+            vector = builder.insert_element(vector, builder.load(place), lane(k))
+        return vector
+    place = builder.gep(args[0], [index])
+    if item == addresses:
+        return builder.insert_value(context.get_constant_null(addresses), place, 0)
+    return context.unpack_value(builder, item, place, align=8 if item == lanes else None)
+
+
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer, index_type, value_type = signature.args
+    item, index = lanes if index_type == addresses else pointer.item, _index(context, builder, index_type, args[1])
+    value = context.cast(builder, args[2], value_type, item)
+    if index_type == addresses:
+        for k, place in enumerate(_lane_places(builder, args[0], index)):
+            builder.store(builder.extract_element(value, lane(k)), place)
+    else:
+        context.pack_value(builder, item, value, builder.gep(args[0], [index]), align=8 if item == lanes else None)
+    return context.get_dummy_value()
+
+
+def _shift(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    count = _index(context, builder, signature.args[1], args[1])
+    if signature.args[0] == addresses:
+        return builder.insert_value(args[0], builder.add(builder.extract_value(args[0], 1), count), 1)
+    return builder.gep(args[0], [count])
+
+
+def _prefetch(context: Any, pointer: Any) -> Any:
+    """Ask for a cache line that will be needed soon."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[ir.IntType(32)] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(args[0], cgutils.voidptr_t), lane(0), lane(3), lane(1)])
+        return context.get_dummy_value()
+
+    return types.none(pointer), emit
+
+
+pointers, prefetch = intrinsic(_pointers), intrinsic(_prefetch)
+
+type_callable(operator.getitem)(lambda _: lambda base, index: base.item if isinstance(base, PointerType) else None)
+lower_builtin(operator.getitem, PointerType, types.Any)(_load)
+type_callable(operator.setitem)(lambda _: lambda base, at, value: types.none if isinstance(base, PointerType) else None)
+lower_builtin(operator.setitem, PointerType, types.Any, types.Any)(_store)
+for _add in (operator.add, operator.iadd):
+    type_callable(_add)(lambda _: lambda base, count: base if isinstance(base, PointerType | AddressesType) else None)
+    lower_builtin(_add, PointerType, types.Integer)(_shift)
+    lower_builtin(_add, AddressesType, types.Integer)(_shift)
+
+
+def whole_trial(incoming: Pointer, values: Real) -> Real:
+    """Each trial's largest value. Where lanes are factors, which `incoming` shows, all are one trial's."""
+
+
+def _whole_trial(incoming: Any, values: Any) -> Any:
+    if incoming.item == addresses:
+        return lambda incoming, values: greatest(values)
+    return lambda incoming, values: values
+
+
+implement(whole_trial, _whole_trial)

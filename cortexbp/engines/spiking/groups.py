@@ -1,0 +1,265 @@
+"""The Brian2 objects of a circuit: a few groups that hold every population of every trial.
+
+The generated code depends only on the kind of neuron, never on the circuit, so Brian2 compiles it once.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit, ranges
+from cortexbp.circuit.effects import FREE, FROZEN
+from cortexbp.engines.spiking import somata
+from cortexbp.engines.spiking.dendrites import NEVER, node_units, unit_populations
+from cortexbp.engines.spiking.plan import Plan, units_of
+
+_SMALLEST = 1e-30  # What a trace at or below the baseline stands for.
+_SHARPNESS = 128.0  # Max mode takes this norm of the branches in place of their sum.
+_QUIET_DEGREE = 8  # Beyond this, a node's synapses are slower, so that the noise of its inputs does not add up.
+_SHUNT_SECONDS = 0.02  # How quickly interneurons bring a population's total back to 1.
+
+_TRACE = "{0}rise : 1\n{0}trace : 1\n"
+_TRACE_STEP = """
+{0}trace += pace * (pace * {0}rise - {0}trace) * int(t >= onset)
+{0}rise *= 1 - pace * int(t >= onset)
+signal {1} log(clip(({0}trace - quiet) / span, least, 1e9)) / root
+"""
+# Sums of exponentials are taken relative to their own value one step before, which keeps them in range.
+_SYNAPSE = """
+log_weight : 1
+own_trace : integer (constant)
+own : 1 (linked)
+own_share : 1
+ratio_post = exp(clip(sharpness_post * (log_weight + product_pre - own_share * own - level_post), -600, 600))
+    : 1 (summed)
+"""
+_UNIT = """
+ratio : 1
+level : 1
+strength : 1
+probability : 1
+log_input : 1 (linked)
+total : 1 (linked)
+sharpness : 1 (constant)
+stride : 1 (constant)
+lowest : 1 (constant)
+exponent : 1 (constant)
+power : 1
+log_scale : 1
+slope : 1
+offset : 1
+"""
+_UNIT_DRIVE = """
+level = clip(level + stride * log(ratio + 1e-300), lowest, 1e9)
+strength = exp(clip(power * (level + log_input) + log_scale - shunt, -600, 600))
+"""
+# Without interneurons, the shunt only keeps the total in range. Each unit has a copy, which spares a step of its own.
+_DIVIDED = "probability = offset + slope * strength / total\nshunt += log(total)\n"
+_SHUNTED = "probability = offset * total + slope * strength\n"
+_UNIT_RATE = "rate = baseline + gain * clip(probability**exponent, 0, ceiling)"
+# Each inhibitory spike raises ln of the divisor, which falls again at a steady pace.
+_INTERNEURON_RATE = """
+rate = baseline + gain * clip(total**root, 0, ceiling)
+shunt -= kick * (quiet + span)
+"""
+
+
+class Groups:
+    """Builds the objects, into `named`. Members of every group go trial by trial, except the neurons: see `first`."""
+
+    def __init__(self, brian: Any, plan: Plan, trials: Ints, named: dict[str, Any]) -> None:
+        self._brian, self._plan, self.trials, self.named = brian, plan, trials, named
+        wiring, neurons = plan.wiring, plan.neurons
+        self._clock = brian.Clock(neurons.dt * brian.second, name="circuit_clock")
+        spikes_per_hertz = neurons.pool * neurons.dt  # from a pool, in a step
+        self._constants = {
+            "baseline": neurons.baseline * brian.Hz,
+            "gain": neurons.gain * brian.Hz,
+            "quiet": neurons.baseline * spikes_per_hertz,
+            "span": neurons.gain * spikes_per_hertz,
+            "root": float(neurons.exponent),
+            "least": _SMALLEST**neurons.exponent,
+            "ceiling": neurons.ceiling,
+            "kick": 1 / (neurons.exponent * neurons.gain * neurons.pool * _SHUNT_SECONDS),
+            **somata.constants(brian, neurons),
+        }
+        self._population = unit_populations(wiring)
+        self._sizes = np.diff(wiring.offsets)[self._population]
+        # A monitor watches one stretch of a group, so the recorded pools come first.
+        recorded = self._each(units_of(wiring, plan.recorded), wiring.units)
+        self._order = np.concatenate([recorded, np.setdiff1d(np.arange(len(trials) * wiring.units), recorded)])
+        self.first = np.argsort(self._order) * neurons.pool  # (trials * units,): each pool's first neuron
+        self._add_evidence()
+        self._add_units()
+        self._add_traces()
+        self._add_branches()
+        self._add_neurons(len(recorded))
+
+    def _each(self, indices: Ints, size: int) -> Ints:
+        """Positions in one trial's `size` members, for every trial."""
+        return np.asarray(size * np.arange(len(self.trials))[:, None] + indices).ravel()
+
+    def _tiled(self, values: Any) -> Any:
+        return np.tile(values, len(self.trials))
+
+    def _group(self, name: str, size: int, model: str) -> Any:
+        options = {"name": name, "clock": self._clock, "namespace": self._constants}
+        group = self.named[name] = self._brian.NeuronGroup(max(size, 1) * len(self.trials), model, **options)
+        group.contained_objects.remove(group.state_updater)  # It has no differential equation to integrate.
+        return group
+
+    def _step(self, group: Any, name: str, code: str, order: int) -> None:
+        group.run_regularly(code, when="start", order=order, name=name)
+
+    def _connect(
+        self, name: str, source: str, target: str, pre: Ints, post: Ints, *, order: int = 0, **model: Any
+    ) -> Any:
+        ends = self.named[source], self.named[target]
+        synapses = self._brian.Synapses(*ends, name=name, clock=self._clock, namespace=self._constants, **model)
+        self.named[name], synapses.active = synapses, bool(len(pre))
+        if len(pre):
+            synapses.connect(i=pre, j=post)
+        for updater in synapses.summed_updaters.values():
+            updater.when, updater.order = "start", order
+        return synapses
+
+    def _link(self, group: Any, variable: str, source: str, members: Ints) -> None:
+        index = self._each(members, len(self.named[source]) // len(self.trials))
+        setattr(group, variable, self._brian.linked_var(self.named[source], variable, index=index))
+
+    def _add_evidence(self) -> None:
+        """One member for each node unit, and a last one of 0 for messages. Changes arrive as events."""
+        plan, timeline = self._plan, self._plan.experiment.timeline
+        size = int(plan.wiring.node_offsets[-1]) + 1
+
+        def log_inputs(epoch: int) -> Floats:
+            return np.pad(plan.log_inputs(timeline.in_epoch(epoch).likelihoods[self.trials]), [(0, 0), (0, 1)]).ravel()
+
+        # Of several changes within one step, the last counts.
+        due = np.rint(timeline.times / plan.neurons.dt).astype(np.int64)
+        steps = np.unique(due[due > 0])
+        epochs = np.searchsorted(due, np.append(0, steps), side="right").tolist()
+        self._group("evidence", size, "log_input : 1").log_input = before = log_inputs(epochs[0])
+        members, amounts = [], []
+        for epoch in epochs[1:]:
+            change = (after := log_inputs(epoch)) - before
+            members.append(np.flatnonzero(change))
+            amounts.append(change[members[-1]])
+            before = after
+        if any(map(len, members)):
+            events, times = np.arange(len(steps)), steps * self._clock.dt
+            options = {"name": "changes", "clock": self._clock, "when": "before_start"}
+            self.named["changes"] = self._brian.SpikeGeneratorGroup(len(steps), events, times, **options)
+            pairs = np.repeat(events, list(map(len, members))), np.concatenate(members)
+            model: dict[str, Any] = {"model": "amount : 1", "on_pre": "log_input_post += amount"}
+            stimuli = self._connect("stimuli", "changes", "evidence", *pairs, **model)
+            stimuli.amount, stimuli.pre.when, stimuli.pre.order = np.concatenate(amounts), "before_start", 1
+
+    def _add_units(self) -> None:
+        wiring, neurons, count = self._plan.wiring, self._plan.neurons, len(self._plan.wiring.offsets) - 1
+        variables, drive = somata.dendrite_code(neurons)
+        populations = self._group("populations", count, "total : 1\nshunt : 1" + variables)
+        populations.rate_ = neurons.baseline + neurons.gain
+        units = self._group("units", wiring.units, f"{_UNIT}shunt : 1{' (linked)' * neurons.interneurons}{variables}")
+        is_message = np.arange(wiring.units) < wiring.message_units
+        is_belief = np.arange(wiring.units) >= 2 * wiring.message_units
+        exponent = np.where(is_belief, 1.0, neurons.exponent)
+        units.exponent, units.probability = self._tiled(exponent), self._tiled(1 / self._sizes)
+        units.rate_ = self._tiled(neurons.baseline + neurons.gain * self._sizes**-exponent)
+        sharpness = np.where(is_message & (self._plan.experiment.mode == "max"), _SHARPNESS, 1.0)
+        units.sharpness = self._tiled(sharpness)
+        # Noise in a logarithm biases its exponential, so a belief's dendrite smooths its input once more.
+        units.stride = self._tiled(np.where(is_belief, -np.expm1(-neurons.dt / neurons.synapse), 1 / sharpness))
+        units.lowest = self._tiled(np.where(is_message, -700.0, NEVER))
+        self._link(units, "log_input", "evidence", np.where(is_message, wiring.node_offsets[-1], node_units(wiring)))
+        self._link(units, "total", "populations", self._population)
+        self._step(units, "units_drive", _UNIT_DRIVE, 3)
+        pairs = np.arange(len(units)), self._each(self._population, count)
+        model = "total_post = strength_pre : 1 (summed)"
+        self._connect("pooling", "units", "populations", *pairs, order=4, model=model)
+        self._step(units, "units_rate", (_SHUNTED if neurons.interneurons else _DIVIDED) + _UNIT_RATE + drive, 5)
+        if neurons.interneurons:
+            self._link(units, "shunt", "populations", self._population)
+            self._step(populations, "populations_step", _INTERNEURON_RATE + drive, 6)
+
+    def _add_traces(self) -> None:
+        """A trace is in spikes of a whole pool a step. With interneurons, theirs divides that of the pool."""
+        wiring, neurons, dendrites = self._plan.wiring, self._plan.neurons, self._plan.dendrites
+        kinds = {"": "=", "inhibitory_": "-="} if neurons.interneurons else {"": "="}
+        model = "signal : 1\npace : 1 (constant)\nonset : second (constant)\n" + "".join(map(_TRACE.format, kinds))
+        traces = self._group("traces", len(dendrites.trace_unit), model)
+        if not wiring.edges:
+            return
+        degree = np.bincount(wiring.edge_node)[wiring.population_node[self._population[dendrites.trace_unit]]]
+        crowding = np.where(dendrites.trace_unit < wiring.message_units, np.maximum(degree / _QUIET_DEGREE, 1), 1)
+        traces.pace = pace = self._tiled(-np.expm1(-neurons.dt / (neurons.synapse * crowding**0.25)))
+        # Until its first spikes can have arrived, a delayed trace stays flat.
+        traces.onset_ = self._tiled((np.rint(dendrites.trace_delay / neurons.dt) - 0.5) * neurons.dt)
+        for kind in kinds:
+            coded = 1.0 if kind else self._tiled(self._sizes[dendrites.trace_unit] ** -float(neurons.exponent))
+            trace = self._constants["quiet"] + self._constants["span"] * coded
+            traces.set_states({f"{kind}trace": trace, f"{kind}rise": trace / pace})
+        self._step(traces, "traces_step", "".join(_TRACE_STEP.format(*kind) for kind in kinds.items()), 0)
+
+    def _add_branches(self) -> None:
+        dendrites, traces = self._plan.dendrites, len(self._plan.dendrites.trace_unit)
+        self._group("branches", dendrites.branches, "product : 1")
+        pairs = self._each(dendrites.contact_trace, traces), self._each(dendrites.contact_branch, dendrites.branches)
+        self._connect("contacts", "traces", "branches", *pairs, order=1, model="product_post = signal_pre : 1 (summed)")
+        pre = self._each(dendrites.synapse_branch, dendrites.branches)
+        post = self._each(dendrites.synapse_unit, self._plan.wiring.units)
+        synapses = self._connect("synapses", "branches", "units", pre, post, order=2, model=_SYNAPSE)
+        synapses.own_trace = self._each(dendrites.own_trace, len(self.named["traces"]) // len(self.trials))
+        synapses.own = self._brian.linked_var(self.named["traces"], "signal", index="own_trace")
+
+    def _add_neurons(self, recorded_pools: int) -> None:
+        plan, brian, named = self._plan, self._brian, self.named
+        wiring, neurons, count = plan.wiring, plan.neurons, len(plan.wiring.offsets) - 1
+        pools = wiring.units + count * neurons.interneurons
+        uniform = somata.draws(plan.experiment.seed, self.trials, pools, neurons)
+        own = uniform[self._each(np.arange(wiring.units), pools)][self._order]
+        named |= somata.somata(brian, "neurons", neurons, named["units"], self._order, own)
+        self._add_axons("axons", "neurons", self.first[self._each(plan.dendrites.trace_unit, wiring.units)], "rise")
+        watched = brian.Subgroup(named["neurons"], 0, recorded_pools * neurons.pool, name="recorded")
+        named["spikes"] = brian.SpikeMonitor(watched, name="spikes")
+        if len(plan.probed):
+            cells = self.first[self._each(units_of(wiring, plan.probed), wiring.units), None]
+            cells = (cells + somata.probed_cells(neurons)).ravel()
+            named["potentials"] = brian.StateMonitor(named["neurons"], "v", record=cells, name="potentials")
+        if neurons.interneurons:
+            members = np.arange(len(named["populations"]))
+            own = uniform[self._each(wiring.units + np.arange(count), pools)]
+            named |= somata.somata(brian, "interneurons", neurons, named["populations"], members, own)
+            first = self._each(self._population[plan.dendrites.trace_unit], count) * neurons.pool
+            self._add_axons("inhibitory_axons", "interneurons", first, "inhibitory_rise")
+            pairs = np.arange(len(named["interneurons"])), np.repeat(members, neurons.pool)
+            self._connect("shunts", "interneurons", "populations", *pairs, on_pre="shunt_post += kick")
+
+    def _add_axons(self, name: str, source: str, first: Ints, variable: str) -> None:
+        """From the pool that starts at each of `first` to the trace of that position."""
+        pool, delays = self._plan.neurons.pool, self._plan.dendrites.trace_delay
+        pairs = ranges(first, np.full(len(first), pool)), np.repeat(np.arange(len(first)), pool)
+        axons = self._connect(name, source, "traces", *pairs, on_pre=f"{variable}_post += 1")
+        if delays.any():
+            axons.delay_ = np.repeat(self._tiled(delays), pool)
+
+    def enter(self, window: int) -> None:
+        """Set the parameters that perturbations change."""
+        plan, units, synapses = self._plan, self.named["units"], self.named["synapses"]
+        effects, dendrites, offsets = plan.windows[window], plan.dendrites, plan.wiring.offsets
+        in_force = np.isin(dendrites.version, [-1, plan.versions[window]])
+        synapses.log_weight = self._tiled(np.where(in_force, dendrites.log_weight, NEVER))
+        own_share = dendrites.own_share.copy()
+        own_share[: plan.wiring.message_units] -= per_unit(effects.echo, plan.wiring.edge_offsets)
+        synapses.own_share = self._tiled(own_share)
+
+        def over_population(values: Floats) -> Floats:
+            return per_unit(per_segment(np.add, values, offsets), offsets)
+
+        free = effects.held == FREE
+        now = units.probability[:].reshape(len(self.trials), -1)
+        held = np.where(effects.held == FROZEN, now / np.maximum(over_population(now), 1e-300), effects.held) * ~free
+        slope = free * np.maximum(1 - over_population(held), 0) / (1 + over_population(effects.bias))
+        units.slope, units.offset = slope.ravel(), (held + slope * effects.bias).ravel()
+        units.power = self._tiled(effects.gain[self._population])
+        units.log_scale = self._tiled(np.where(free | (over_population(1.0 * free) == 0), np.log(effects.scale), NEVER))

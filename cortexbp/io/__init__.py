@@ -1,0 +1,1 @@
+"""Files: models and tables in `formats`, and saved runs in `runfile`."""

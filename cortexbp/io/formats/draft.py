@@ -1,0 +1,170 @@
+"""What the readers of named formats share: a Bayesian network, checked piece by piece as it is read."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, islice, product, repeat
+
+import numpy as np
+
+from cortexbp.errors import CortexBPError, TooLarge, listing, unknown_name
+from cortexbp.io.formats.source import Source
+from cortexbp.model import BayesNet, NoisyMax, Variables
+from cortexbp.model.factors import Block, check_table_size
+
+# Defaults, sparse tables and deterministic nodes let a few bytes stand for a vast table.
+MOST_IMPLIED_ENTRIES = 2**24
+_NO_NAME = {"", "unknown", "unnamed"}
+
+
+def check_implied_entries(count: int) -> None:
+    if count > MOST_IMPLIED_ENTRIES:
+        raise TooLarge(
+            f"the tables so far have {count:,} entries that the file implies but does not list; "
+            f"the limit is {MOST_IMPLIED_ENTRIES:,}"
+        )
+
+
+def unsupported(name: str, kind: str) -> CortexBPError:
+    reason = {
+        "decision": "this is an influence diagram",
+        "utility": "this is an influence diagram",
+        "continuous": "discretise it first",
+    }.get(kind, "this kind is not supported")
+    return CortexBPError(f"{name!r} is a node of kind {kind!r}: {reason}. Only discrete chance nodes are read")
+
+
+def _child_last(values: Sequence[float], states: int) -> list[float]:
+    """Reorder a flat table from (child, *parents) to (*parents, child)."""
+    rows = len(values) // states
+    return list(chain.from_iterable(values[row::rows] for row in range(rows)))
+
+
+class Draft:
+    """Add every variable, then the CPTs, each with its position in the source, then `build`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.names: list[str] = []
+        self.states: list[tuple[str, ...]] = []
+        self._indices: dict[str, int] = {}
+        self._positions: list[int] = []
+        self._defined: set[int] = set()
+        self._tables: defaultdict[tuple[int, ...], tuple[list[Sequence[int]], list[float]]]
+        self._tables = defaultdict(lambda: ([], []))
+        self._gates: list[NoisyMax] = []
+        self._implied = 0
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._indices
+
+    def add_variable(self, name: str, states: Sequence[str], position: int) -> None:
+        if not name:
+            raise CortexBPError("a variable has no name")
+        if name in self._indices:
+            first = self.source.line(self._positions[self._indices[name]])
+            raise CortexBPError(f"the variable {name!r} is declared twice; the first is on line {first}")
+        if not states or len(set(states)) < len(states):
+            Variables({name: states})  # Raises the model's own error, here where the place is known.
+        self._indices[name] = len(self.names)
+        self.names.append(name)
+        self.states.append(tuple(states))
+        self._positions.append(position)
+
+    def scope(self, child: str, parents: Sequence[str], position: int) -> list[int]:
+        """Begin the CPT of `child`: the positions of its parents, then its own."""
+        try:
+            scope = [self._indices[name] for name in (*parents, child)]
+        except KeyError as error:
+            raise unknown_name("variable", error.args[0], self.names) from None
+        if scope[-1] in self._defined:
+            raise CortexBPError(f"{child!r} has two CPTs")
+        if len(set(scope)) < len(scope):
+            raise CortexBPError(f"CPT of {child} names a variable twice")
+        self._defined.add(scope[-1])
+        self._positions[scope[-1]] = position
+        return scope
+
+    def subject(self, scope: Sequence[int]) -> str:
+        return f"CPT of {self.names[scope[-1]]}"
+
+    def state_index(self, variable: int, state: str) -> int:
+        if state not in (states := self.states[variable]):
+            raise unknown_name("state", state, states, f"variable {self.names[variable]!r}")
+        return states.index(state)
+
+    def row_number(self, scope: Sequence[int], states: Sequence[str]) -> int:
+        """Where the row for these states of the parents belongs, with the last parent fastest."""
+        if len(states) != len(scope) - 1:
+            raise CortexBPError(
+                f"{self.subject(scope)} has {len(scope) - 1} parents, "
+                f"but a row for the {len(states)} states ({listing(states, len(states))})"
+            )
+        number = 0
+        for parent, state in zip(scope, states, strict=False):
+            number = number * len(self.states[parent]) + self.state_index(parent, state)
+        return number
+
+    def row_count(self, scope: Sequence[int]) -> int:
+        return math.prod(self.shape(scope)[:-1])
+
+    def check_row(self, scope: Sequence[int], row: Sequence[float], title: str = "a row") -> None:
+        if len(row) != (size := len(self.states[scope[-1]])):
+            raise CortexBPError(f"{self.subject(scope)}, {title} has {len(row)} numbers, but needs {size}")
+
+    def shape(self, scope: Sequence[int]) -> tuple[int, ...]:
+        shape = tuple([len(self.states[index]) for index in scope])
+        check_table_size(shape, self.subject(scope))
+        return shape
+
+    def imply(self, entries: int) -> None:
+        """Call before filling in entries that the file does not list."""
+        self._implied += entries
+        check_implied_entries(self._implied)
+
+    def add_table(self, scope: Sequence[int], values: Sequence[float], child_slowest: bool = False) -> None:
+        """`values` is flat, in the order (*parents, child), or (child, *parents) if `child_slowest`."""
+        shape = self.shape(scope)
+        if len(values) != math.prod(shape):
+            raise CortexBPError(
+                f"{self.subject(scope)} has {len(values):,} numbers, "
+                f"but needs {math.prod(shape):,} ({' x '.join(map(str, shape))})"
+            )
+        scopes, entries = self._tables[shape]
+        scopes.append(scope)
+        entries += _child_last(values, shape[-1]) if child_slowest else values
+
+    def add_rows(self, scope: Sequence[int], rows: Mapping[int, list[float]], default: list[float] | None) -> None:
+        """`rows` are keyed by `row_number`, and `default` stands for all the others."""
+        count = self.row_count(scope)
+        for row in (*rows.values(), *([] if default is None else [default])):
+            self.check_row(scope, row)
+        if default is None and len(rows) < count:
+            missing = next(number for number in range(count) if number not in rows)
+            label = next(islice(product(*(self.states[index] for index in scope[:-1])), missing, None))
+            raise CortexBPError(f"{self.subject(scope)} has no " + (f"row ({', '.join(label)})" if rows else "numbers"))
+        self.imply((count - len(rows)) * len(self.states[scope[-1]]))
+        self.add_table(scope, list(chain.from_iterable(map(rows.get, range(count), repeat(default or [])))))
+
+    def add_gate(self, gate: NoisyMax) -> None:
+        self._gates.append(gate)
+
+    def build(self, name: str, row_position: Callable[[int, Sequence[int]], int | None] | None = None) -> BayesNet:
+        """`row_position(child, parents' states)` finds a faulty row in the source, where rows have places."""
+        if not self.names:
+            raise self.source.error(0, "the file declares no variables")
+        variables = Variables(dict(zip(self.names, self.states, strict=True)))
+        blocks, gates = [], []
+        for shape, (listed, entries) in self._tables.items():
+            scopes = np.array(listed, dtype=np.int64)
+            blocks.append(Block(scopes, np.array(entries, dtype=float).reshape(-1, *shape), scopes[:, -1]))
+        for gate in self._gates:
+            with self.source.at(self._positions[variables.index(gate.child)]):
+                gates.append(gate.gate(variables))
+
+        def place(child: int, at: Sequence[int]) -> str:
+            row = row_position(child, at) if row_position and at else None
+            return self.source.place(row or self._positions[child])
+
+        name = self.source.stem if name.lower() in _NO_NAME else name
+        return BayesNet.from_blocks(variables, blocks, gates=gates, name=name, places=place)

@@ -1,0 +1,106 @@
+"""Results as a table with a row for each trial, and as the UAI competition's MAR, PR and MAP files."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from cortexbp._util.files import PathLike
+from cortexbp.errors import CortexBPError
+from cortexbp.io.formats import output
+from cortexbp.io.formats.source import is_number, suffix_of
+from cortexbp.model import Beliefs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+class Result(Protocol):
+    """What the engines return."""
+
+    @property
+    def beliefs(self) -> Beliefs: ...
+    @property
+    def log_evidence(self) -> Any: ...
+    @property
+    def assignment(self) -> Any: ...
+    def to_frame(self) -> "pd.DataFrame": ...
+
+
+def results_frame(beliefs: Beliefs, /, **per_trial: Any) -> "pd.DataFrame":
+    """A row for each trial: its id, the `per_trial` columns, then one column for each variable=state.
+
+    Each of `per_trial` is one value for all trials, a value for each, or None for no such column.
+    Masked values, and the beliefs of impossible trials, are pd.NA.
+    """
+    import pandas as pd
+
+    table = beliefs.to_frame()
+    table.columns = pd.Index([f"{name}={state}" for name in beliefs for state in beliefs.variables[name]])
+    leading = pd.DataFrame(index=range(len(table)))
+    for name, values in per_trial.items():
+        if isinstance(values, np.ma.MaskedArray):
+            leading[name] = pd.Series(pd.array(values.data)).mask(np.broadcast_to(values.mask, values.shape))
+        elif values is not None:
+            leading[name] = values
+    return pd.concat([table.index.to_frame(index=False), leading, table.reset_index(drop=True)], axis=1)
+
+
+def write_results(result: Result, path: PathLike) -> None:
+    """Write a result's table as .csv or .tsv, or UAI's .MAR (marginals), .PR (log10 evidence) or .MAP."""
+    suffix = suffix_of(path, (*_SEPARATORS, *_UAI_LINES), "a results")
+    if not isinstance(getattr(result, "beliefs", None), Beliefs):
+        raise CortexBPError(f"write_results(result, path) needs a result first, not {result!r:.80}")
+    if suffix in _SEPARATORS:
+        output.write_text(path, [table_text(result, _SEPARATORS[suffix])])
+        return
+    if suffix != ".pr" and result.beliefs.impossible.any():
+        trial = int(result.beliefs.impossible.argmax())
+        raise CortexBPError(f"trial {trial} is impossible, which a {suffix.upper()} file can't show. Use .csv")
+    lines = list(_UAI_LINES[suffix](result))
+    count = [str(len(lines))] if len(lines) > 1 else []
+    output.write_text(path, (f"{line}\n" for line in (suffix[1:].upper(), *count, *lines)))
+
+
+def table_text(result: Result, separator: str = ",") -> str:
+    frame = result.to_frame()
+    for position in np.flatnonzero([dtype.kind not in "biuf" for dtype in frame.dtypes]).tolist():
+        frame.isetitem(position, frame.iloc[:, position].map(_as_text).array)
+    text = frame.to_csv(sep=separator, index=False, header=list(map(_as_text, frame)), lineterminator="\r\n")
+    # Without a byte-order mark, Excel garbles all but ASCII.
+    return text if text.isascii() else f"\ufeff{text}"
+
+
+def _as_text(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell)
+    return f"'{cell}" if risky else cell
+
+
+def _marginals(result: Result) -> Iterator[str]:
+    if result.assignment is not None:
+        raise CortexBPError("a .MAR file holds marginals, and this result is of max mode. Use .MAP")
+    sizes = result.beliefs.variables.cardinalities.tolist()
+    line = " ".join([str(len(sizes)), *(f"{size}{' %s' * size}" for size in sizes)])
+    return (line % tuple(output.numerals(values)) for values in result.beliefs.flat)
+
+
+def _log10_evidence(result: Result) -> Iterator[str]:
+    if result.log_evidence is None:
+        raise CortexBPError("a .PR file holds the log evidence, and this result has none")
+    logs = np.where(result.beliefs.impossible, -np.inf, result.log_evidence)
+    return map(repr, (logs / math.log(10)).tolist())
+
+
+def _assignments(result: Result) -> Iterator[str]:
+    if result.assignment is None:
+        raise CortexBPError("a .MAP file holds an assignment, which only max mode gives")
+    variables = result.beliefs.variables
+    assignments = result.assignment if result.beliefs.evidence.batch else [result.assignment]
+    return (" ".join(map(str, [len(variables), *states])) for states in variables.positions(assignments).tolist())
+
+
+_UAI_LINES = {".mar": _marginals, ".pr": _log10_evidence, ".map": _assignments}

@@ -1,0 +1,122 @@
+"""CSV, TSV and xlsx files as rows of text, before any meaning is given to them."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from cortexbp._util.files import PathLike
+from cortexbp.errors import CortexBPError, TooLarge
+from cortexbp.io.formats.source import Source, check_unpacked_size, read_bytes
+
+MOST_CELLS = 2**25
+_UNCALCULATED = re.compile(
+    rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*+><f\b[^<>]*+>[^<]*+(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
+Row = tuple[int, list[str]]  # its line or row number, and its cells without the empty ones at the end
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One way to see a file as a table: a worksheet, or the text split at one separator."""
+
+    title: str  # of the worksheet, or "" for text
+    place: str  # what goes before ":row" in a message
+    rows: Iterator[Row]  # lazy, with no empty rows
+
+
+def text_sheets(path: PathLike, preferred: str) -> list[Sheet]:
+    source = Source.read(path)
+    text, separators = source.text, dict.fromkeys(f"{preferred},;\t|")
+    if hint := re.match(r'"?sep=([^\w"\n])"?(?=\n)', text, re.IGNORECASE):  # Excel's own hint
+        text, separators = text[hint.end() :], {hint[1]: None}
+    return [Sheet("", source.path, _text_rows(source.path, text, separator)) for separator in separators]
+
+
+def _text_rows(path: str, text: str, separator: str) -> Iterator[Row]:
+    lines = (line[0] for line in re.finditer(r".*\n?", text))
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), 1
+    try:
+        for cells in reader:
+            if _trim(cells) and not cells[0].startswith("```"):  # A fence, pasted from Markdown.
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise CortexBPError(f"{path}:{line}: {error}; is a quote left open?") from None
+
+
+def _trim(cells: list[str]) -> list[str]:
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
+
+
+def workbook_sheets(path: PathLike) -> list[Sheet]:
+    from openpyxl import load_workbook
+
+    data = read_bytes(path)
+    with _reading_workbook(path):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+    places = {sheet.title: f"{path}[{sheet.title}]" for sheet in book.worksheets}
+    return [
+        Sheet(sheet.title, places[sheet.title], _worksheet_rows(sheet, archive, places[sheet.title]))
+        for sheet in book.worksheets
+    ]
+
+
+@contextmanager
+def _reading_workbook(place: PathLike) -> Iterator[None]:
+    try:
+        # openpyxl warns of styles and extensions that it drops, which don't bear on the cells.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except CortexBPError:
+        raise
+    except Exception as error:  # A damaged workbook can raise almost anything in openpyxl.
+        raise CortexBPError(f"{place}: not a readable xlsx workbook ({error})") from None
+
+
+def _worksheet_rows(sheet: Any, archive: zipfile.ZipFile, place: str) -> Iterator[Row]:
+    with _reading_workbook(place):
+        # The streaming reader shows neither merged ranges nor formulas that were never calculated.
+        xml = archive.read(sheet._worksheet_path)
+        if cell := _UNCALCULATED.search(xml):
+            raise CortexBPError(
+                f"{place}:{int(cell[2])}: the formula in column {cell[1].decode()} has no saved value. "
+                "Open the workbook in a spreadsheet and save it"
+            )
+        sheet.reset_dimensions()  # Files often state them wrongly.
+        table, size = {}, 0
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            _check_cells(place, size := size + 1 + len(values))
+            if cells := _trim(["" if value is None else str(value) for value in values]):
+                table[number] = cells
+        for span in re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml):
+            _check_cells(place, size := size + _fill_down(table, span.decode(), place))
+    yield from table.items()
+
+
+def _fill_down(table: dict[int, list[str]], span: str, place: str) -> int:
+    """A cell merged over several rows belongs to each of them. Returns how many cells that can add."""
+    from openpyxl.worksheet.cell_range import CellRange
+
+    merged = CellRange(span)
+    column, below = merged.min_col - 1, range(merged.min_row + 1, merged.max_row + 1)
+    _check_cells(place, added := len(below) * merged.min_col)
+    if value := table.get(merged.min_row, [])[column : column + 1]:
+        for cells in filter(None, map(table.get, below)):
+            cells += [""] * (column - len(cells))
+            cells[column : column + 1] = value
+    return added
+
+
+def _check_cells(place: str, count: int) -> None:
+    if count > MOST_CELLS:
+        raise TooLarge(f"{place} spans more than {MOST_CELLS:,} cells, the limit for a worksheet")

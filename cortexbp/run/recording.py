@@ -1,0 +1,138 @@
+"""What to record, and the record as labelled arrays."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, padded, per_unit
+from cortexbp._util.options import Options
+from cortexbp.circuit import Circuit, Select
+from cortexbp.circuit.selection import Selection, select
+from cortexbp.model import Evidence
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+PEAK_RATE = 100.0  # Hz at probability 1
+_WORDS = {"messages": Select(kind="message"), "cavities": Select(kind="cavity"), "all": Select()}
+_COPIES = 3  # As recorded, joined up, and padded.
+
+
+@dataclass(frozen=True)
+class Record(Options):
+    """Which populations to record, and every how many seconds (by default, each sweep).
+
+    `populations` is "beliefs", "messages", "cavities", "all", a selection, or a list of those.
+    `sends=True` also notes which message was sent when.
+    """
+
+    populations: Selection = "beliefs"
+    _: KW_ONLY
+    every: float | None = None
+    sends: bool = False
+    _listed = ("populations",)
+
+    def _check(self) -> None:
+        if self.every is not None:
+            checks.number("every", self.every, least=1e-8)
+
+    def numbers(self, circuit: Circuit) -> Ints:
+        """The chosen populations: beliefs first, each kind in the order given."""
+        first_belief = 2 * circuit.wiring.edges
+        parts = self.populations if isinstance(self.populations, list | tuple) else [self.populations]
+        found: list[Ints] = [np.arange(0)]
+        for part in parts:
+            if part == "beliefs":
+                found.append(first_belief + np.arange(len(circuit.model.variables)))
+            elif part is not None and (circuit.wiring.edges or part not in ("messages", "cavities")):
+                found.append(select(circuit.naming, _WORDS.get(part, part) if isinstance(part, str) else part))
+        numbers = np.concatenate(found)
+        if len(parts) > 1:
+            numbers = numbers[np.sort(np.unique(numbers, return_index=True)[1])]
+        beliefs = is_belief(circuit, numbers)
+        return np.concatenate([numbers[beliefs], numbers[~beliefs]])
+
+
+def is_belief(circuit: Circuit, populations: Ints) -> Bools:
+    """Whether each population is the belief of one of the model's own variables."""
+    nodes = populations - 2 * circuit.wiring.edges
+    return (nodes >= 0) & (nodes < len(circuit.model.variables))
+
+
+def require_room(trials: int, frames: float, units: int) -> None:
+    memory.require(
+        8.0 * _COPIES * trials * frames * units,
+        f"recording {units:,} units in up to {frames:,.0f} frames of {trials:,} trial{'s' * (trials > 1)}",
+        "Record fewer populations or less often with cb.Record(populations, every=...), shorten the run",
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Frames on a clock that all trials share. A trial that has stopped keeps its last values."""
+
+    circuit: Circuit
+    populations: Ints  # (P,) numbers, as `Record.numbers` orders them
+    times: Floats  # (T,) seconds
+    values: Floats  # (trials, T, units): normalised rates of the populations, one after another
+    updates: Ints | None = None  # (T,) messages sent by then
+    residual: Floats | None = None  # (trials, T)
+
+    @property
+    def nodes(self) -> Ints:
+        return self.circuit.wiring.population_node[self.populations]
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """(P + 1,): where each population starts in the last axis of `values`."""
+        return offsets_of(self.circuit.wiring.node_sizes[self.nodes])
+
+    def to_xarray(self, evidence: Evidence, impossible: Bools) -> "xr.Dataset":
+        """`beliefs` (trial, time, variable, state), `messages` (trial, time, population, unit), `residual`."""
+        import xarray as xr
+
+        coords: dict[str, Any] = {"time": ("time", self.times, {"units": "s"})}
+        data: dict[str, Any] = {}
+        if self.updates is not None:
+            coords["updates"] = ("time", self.updates)
+            coords["sweep"] = ("time", self.updates / max(self.circuit.wiring.edges, 1))
+        if self.residual is not None:
+            data["residual"] = (("trial", "time"), self.residual)
+        beliefs, sizes = is_belief(self.circuit, self.populations), np.diff(self.offsets)
+        kinds = (("beliefs", "variable", "state", beliefs), ("messages", "population", "unit", ~beliefs))
+        for name, rows, columns, chosen in kinds:
+            if chosen.any():
+                shape = (*self.values.shape[:2], int(chosen.sum()), int(sizes[chosen].max()))
+                require_room(shape[0], shape[1] / _COPIES, shape[2] * shape[3])
+                values = self.values if chosen.all() else self.values[..., per_unit(chosen, self.offsets)]
+                data[name] = (("trial", "time", rows, columns), padded(values, offsets_of(sizes[chosen]), copy=False))
+                populations = self.populations[chosen]
+                make = partial(self._labels, populations, rows, columns)
+                coords |= self.circuit.cached(("labels", name), make, version=populations.tobytes())
+        if evidence.batch:
+            coords["trial"] = evidence.index()
+            coords["impossible"] = ("trial", impossible)
+            return xr.Dataset(data, coords)
+        return xr.Dataset(data, coords).isel(trial=0, missing_dims="ignore")
+
+    def _labels(self, populations: Ints, rows: str, columns: str) -> dict[str, Any]:
+        """States index by name where all the populations have the same ones, and otherwise by position."""
+        import pandas as pd
+
+        naming = self.circuit.naming
+        nodes = self.circuit.wiring.population_node[populations].tolist()
+        names = naming.populations(populations)
+        states = list(map(naming.states, nodes))
+        distinct = {its: position for position, its in enumerate(dict.fromkeys(states))}
+        width = max(map(len, distinct))
+        table = np.array([its + ("",) * (width - len(its)) for its in distinct], dtype=str)
+        index = table[0] if len(distinct) == 1 else np.arange(width)
+        table = table[[distinct[its] for its in states]]
+        return {
+            rows: pd.Index(np.array(names, dtype=object), dtype=object, name=rows),
+            columns: index,
+            f"{columns}_name": ((rows, columns), table),
+        }

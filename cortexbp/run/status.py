@@ -1,0 +1,1 @@
+CONVERGED, OSCILLATING, UNSETTLED, IMPOSSIBLE = "converged", "oscillating", "unsettled", "impossible"
