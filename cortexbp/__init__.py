@@ -51,8 +51,8 @@ from cortexbp.engines.rate import (
     Sync,
     TwoPass,
 )
-from cortexbp.engines.rules import Besom, MeanField, Rule, RuleNetwork, RuleRun
-from cortexbp.engines.spiking import LIF, PoissonNeurons, SpikingNetwork, SpikingRun, using_brian2
+from cortexbp.engines.rules import Besom, MeanField, Rule, RuleNetwork
+from cortexbp.engines.spiking import LIF, PoissonNeurons, using_brian2
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, TooLarge
 from cortexbp.exact import Posterior, exact
 from cortexbp.io.formats import (
@@ -66,7 +66,6 @@ from cortexbp.io.formats import (
     write,
     write_results,
 )
-from cortexbp.io.runfile import load, rerun, to_neo, write_nwb
 from cortexbp.learning import Fit, Hebbian, LearningInterrupted, fit, learn, log_likelihood
 from cortexbp.model import (
     CPT,
@@ -86,9 +85,10 @@ from cortexbp.model import (
     generators,
     sample,
 )
-from cortexbp.results import Interrupted, Run
+from cortexbp.results import Interrupted, RuleRun, Run, SpikingRun, to_neo, write_nwb
 from cortexbp.run import Frames, Prior, Protocol, Record, Stimulus
-from cortexbp.simulation import simulate
+from cortexbp.simulation import load, rerun, simulate
+from cortexbp.spiking_network import SpikingNetwork
 from cortexbp.sweeps import SweepFailed, sweep
 from cortexbp.version import __version__
 

@@ -1,28 +1,43 @@
-"""One call that runs a circuit on any back end."""
+"""The ways to a run: simulate it, simulate it again, or load it."""
 
+import math
+import secrets
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats
+from cortexbp._util.files import PathLike, as_path
 from cortexbp.circuit import Circuit, Perturbation
 from cortexbp.circuit.selection import Selection
-from cortexbp.engines.rate import Schedule, TwoPass
-from cortexbp.errors import CortexBPError
+from cortexbp.engines.rate import TwoPass
+from cortexbp.engines.spiking.pools import Pools
+from cortexbp.errors import CortexBPError, unknown_name
+from cortexbp.io.runfile import netcdf
 from cortexbp.model.evidence import EvidenceLike
-from cortexbp.results import Run
-from cortexbp.run import Protocol, Record, Stimulus
-from cortexbp.run.checking import experiment_of
-from cortexbp.run.experiment import DEFAULT_TOL
+from cortexbp.model.factors import as_floats
+from cortexbp.results import RuleRun, Run, SpikingRun
+from cortexbp.results.run import finished
+from cortexbp.run import Protocol, Record, Stimulus, driver
+from cortexbp.run.experiment import ARGUMENTS, DEFAULT_TOL, Dynamics, Experiment
+from cortexbp.run.outcome import Outcome, Simulated
+from cortexbp.run.protocol import continued, history_of, with_priors_for
+
+_EXAMPLES = {"schedule": "cb.Sync()", "neurons": "cb.LIF()", "rule": "cb.MeanField(), or of your own cb.Rule"}
+_DEFAULT_SCHEDULE = TwoPass()
 
 
 def simulate(
     circuit: Circuit,
     evidence: EvidenceLike | Stimulus | Protocol = None,
     *,
-    schedule: Schedule | None = None,
+    schedule: Dynamics | None = None,
     mode: str = "sum",
     code: str = "probability",
-    neurons: Any = None,
-    rule: Any = None,
+    neurons: Dynamics | None = None,
+    rule: Dynamics | None = None,
     perturb: Perturbation | Iterable[Perturbation] | None = None,
     max_sweeps: int | None = None,
     tol: float = DEFAULT_TOL,
@@ -45,41 +60,149 @@ def simulate(
     tol         the relative residual below which the run has converged; 0 runs all of `max_sweeps`
     duration    seconds to run, settled or not
     record      "beliefs", "messages", a selection or a `Record`
-    initial     the starting messages: flat by default, "random", an earlier run, or an array (message units,)
+    initial     where to start: flat by default, "random", an earlier run, or an array ([trials,] message units).
+                A rule starts from beliefs, so its array is ([trials,] the model's units)
     seed        decides everything random; one is drawn and kept in `run.seed` if none is given
     progress    whether long work shows a bar; by default it does in a terminal or notebook
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"})
+    >>> run.status, round(run.beliefs["R"]["yes"], 4)
+    ('converged', 0.0582)
     """
-    if schedule is not None and not isinstance(schedule, Schedule):
-        raise CortexBPError(f"schedule must be an object such as cb.Sync(), not {schedule!r}")
-    if sum(option is not None for option in (schedule, neurons, rule)) > 1:
+    dynamics = chosen_dynamics(schedule=schedule, neurons=neurons, rule=rule)
+    options = mode, perturb, duration, record, seed, progress, code, max_sweeps, tol, initial
+    return finished(run_of(Simulated(driver.start(experiment_of(circuit, evidence, dynamics, *options)))))
+
+
+def run_of(outcome: Outcome) -> Run:
+    """A `Run`, with the readers for whatever else the outcome holds."""
+    if "spikes" in outcome.extras and isinstance(outcome.experiment.dynamics, Pools):
+        return SpikingRun(outcome)
+    return RuleRun(outcome) if "state" in outcome.extras else Run(outcome)
+
+
+def chosen_dynamics(**given: Any) -> Dynamics:
+    """The one of `schedule`, `neurons` and `rule` that is not None, or the default schedule."""
+    chosen: list[Dynamics] = [value for value in given.values() if value is not None]
+    for argument, value in given.items():
+        if value is not None and not (isinstance(value, Dynamics) and value.argument == argument):
+            raise CortexBPError(f"{argument} must be an object such as {_EXAMPLES[argument]}, not {value!r:.80}")
+    if len(chosen) > 1:
         raise CortexBPError("give only one of schedule, neurons and rule: each sets its own dynamics")
-    if neurons is not None and (isinstance(neurons, type) or not hasattr(neurons, "simulate")):
-        raise CortexBPError(f"neurons must be an object such as cb.LIF(), not {neurons!r}")
-    experiment = experiment_of(
-        circuit,
-        evidence,
-        schedule=schedule or (TwoPass() if neurons is None and rule is None else None),
+    return chosen[0] if chosen else _DEFAULT_SCHEDULE
+
+
+def experiment_of(
+    circuit: Circuit,
+    evidence: Any,
+    dynamics: Dynamics,
+    mode: str,
+    perturb: Perturbation | Iterable[Perturbation] | None,
+    duration: float | None,
+    record: Record | Selection,
+    seed: int | None,
+    progress: bool | None,
+    code: str = "probability",
+    max_sweeps: int | None = None,
+    tol: float = DEFAULT_TOL,
+    initial: Any = None,
+) -> Experiment:
+    """Check the arguments of `simulate`."""
+    if not isinstance(circuit, Circuit):
+        raise CortexBPError(f"a run takes a circuit, as cb.wire(model) returns, not {circuit!r:.80}")
+    supports = dynamics.supports
+    circuit = circuit.for_mode(checks.one_of("mode", mode, ("sum", "max")), "relays" in supports)
+    duration = None if duration is None else checks.number("duration", duration, above=0)
+    history = history_of(circuit.model, evidence, duration or math.inf)
+    if initial is not None:
+        supports.require(["initial"])
+        initial = _initial(circuit, initial, len(history.first), "messages" in supports)
+    if isinstance(record, bool):
+        record = "beliefs" if record else None
+    return Experiment(
+        circuit if perturb is None else circuit.perturbed(perturb),
+        history,
+        dynamics,
+        seed=secrets.randbits(32) if seed is None else checks.whole_number("seed", seed),
         mode=mode,
-        code=code,
-        neurons=neurons,
-        rule=rule,
-        perturb=perturb,
-        max_sweeps=max_sweeps,
-        tol=tol,
+        code=checks.one_of("code", code, ("probability", "log")),
+        max_sweeps=None if max_sweeps is None else checks.whole_number("max_sweeps", max_sweeps),
+        tol=checks.number("tol", tol, least=0, below=1),
         duration=duration,
-        record=record,
+        record=record if record is None or isinstance(record, Record) else Record(record),
         initial=initial,
-        seed=seed,
         progress=progress,
     )
-    if neurons is not None:
-        run: Run = neurons.simulate(experiment)
-    elif rule is not None:
-        from cortexbp.engines.rules.driver import run_rule
 
-        run = run_rule(experiment)
-    else:
-        from cortexbp.engines.rate.driver import run_rates
 
-        run = run_rates(experiment)
-    return run
+def _initial(circuit: Circuit, initial: Any, trials: int, of_messages: bool) -> Floats | str:
+    """The word "random", or rates (trials or 1, units): of the messages, or of the beliefs for an engine that has none."""
+    if isinstance(initial, str):
+        return checks.one_of("initial", initial, ("random",))
+    kind, units = (
+        ("messages", circuit.wiring.message_units) if of_messages else ("beliefs", circuit.model.variables.units)
+    )
+    if isinstance(initial, Run) and of_messages:
+        if not np.array_equal(initial.circuit.wiring.edge_offsets, circuit.wiring.edge_offsets):
+            raise CortexBPError("the initial run was made on a circuit with other messages")
+        initial = np.exp(initial.log_rates()[:, :units])
+    elif isinstance(initial, Run):
+        if initial.model.variables != circuit.model.variables:
+            raise CortexBPError("the initial run was made on a model with other variables or states")
+        initial = initial.beliefs.flat
+    rates = np.atleast_2d(as_floats(initial, f"initial {kind}"))
+    if rates.shape not in ((1, units), (trials, units)) or not (np.isfinite(rates) & (rates >= 0)).all():
+        raise CortexBPError(f"initial {kind} need shape ([{trials} trials,] {units}), finite and not negative")
+    return rates
+
+
+def rerun(run: Run, **changes: Any) -> Run:
+    """Simulate a run again, with its seed. `changes` replace any arguments of `simulate`, and the rest are kept.
+
+    `perturb` replaces all the run's perturbations. A new `circuit` takes them over, unless it has some of its own
+    or was made from `run.circuit`, as `run.circuit.intact` is. A resumed run keeps all the evidence that it saw.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, perturb=cb.Lesion("W->R"))
+    >>> [round(one.beliefs["R"]["yes"], 4) for one in (run, cb.rerun(run, perturb=None))]
+    [0.02, 0.0582]
+    """
+    if not isinstance(run, Run):
+        raise CortexBPError(f"rerun takes a run, not {run!r:.80}")
+    old = run.experiment
+    kept = ("mode", "code", "max_sweeps", "tol", "duration", "record", "initial", "seed", "progress", *ARGUMENTS)
+    arguments = {name: getattr(old, name) for name in kept}
+    arguments |= {"circuit": old.circuit.intact, "perturb": old.circuit.perturbations, "evidence": None}
+    for name in changes.keys() - arguments.keys():
+        raise unknown_name("argument", name, arguments, owner="simulate")
+    if any(changes.get(name) is not None for name in ARGUMENTS):
+        arguments |= dict.fromkeys(ARGUMENTS)
+    circuit = changes.get("circuit")
+    if isinstance(circuit, Circuit) and (circuit.perturbations or circuit.wiring is old.circuit.wiring):
+        arguments["perturb"] = None
+    arguments |= changes
+    if "evidence" not in changes and isinstance(circuit := arguments["circuit"], Circuit):
+        if circuit.model.variables != run.model.variables:
+            raise CortexBPError("this circuit has other variables or states than the run's, so give its evidence= too")
+        until = math.inf if arguments["duration"] is None else checks.number("duration", arguments["duration"], above=0)
+        history = old.history if circuit.model is run.model else with_priors_for(circuit.model, old.history)
+        arguments["evidence"] = continued(circuit.model, history, None, history.parts[-1].sampled_until, until)
+    return simulate(**arguments)
+
+
+def load(path: PathLike) -> Any:
+    """The `Run` in a file that `run.save` wrote, or the xarray Dataset in the folder of a sweep's store.
+
+    Either may come from any release. A run's `versions` name the libraries that made it.
+
+    >>> import cortexbp as cb
+    >>> cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}).save("wet.nc")
+    >>> round(cb.load("wet.nc").beliefs["R"]["yes"], 4)
+    0.0582
+    """
+    if as_path(path).is_dir():
+        from cortexbp.sweeps import load_store
+
+        return load_store(path)
+    return run_of(netcdf.read(path))

@@ -1,5 +1,7 @@
 """Array types, and arithmetic on ragged data: a flat last axis cut into segments by `offsets` (n + 1,)."""
 
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,6 +11,38 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Array = TypeVar("Array", bound=NDArray[Any])
+Item = TypeVar("Item")
+
+
+class AppendOnly(Sequence[Item]):
+    """A sequence that never changes, though a longer one can be made from it in constant time.
+
+    A run that is resumed keeps its past in these, and so shares it with the run that it came from.
+    """
+
+    def __init__(self, items: list[Item] | None = None, length: int = 0) -> None:
+        self._items, self._length = items or [], length
+
+    def plus(self, item: Item) -> "AppendOnly[Item]":
+        items = self._items
+        if len(items) == self._length:
+            items.append(item)
+        if items[self._length] is not item:  # Another sequence has grown from this one.
+            items = [*self, item]
+        return AppendOnly(items, self._length + 1)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        at = range(self._length)[index]
+        return self._items[at] if isinstance(at, int) else [self._items[position] for position in at]
+
+    def __iter__(self) -> Iterator[Item]:
+        return islice(self._items, self._length)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AppendOnly, (list(self), self._length)
 
 
 def read_only(array: Array) -> Array:

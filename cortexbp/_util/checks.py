@@ -53,3 +53,9 @@ def several(name: str, value: Iterable[Item]) -> Iterable[Item]:
     if not isinstance(value, Iterable):
         raise CortexBPError(f"{name} must be a list, not {value!r:.80}")
     return value
+
+
+def trial_number(trial: int, trials: int) -> int:
+    if whole_number("trial", trial) >= trials:
+        raise CortexBPError(f"there is no trial {trial}: they are numbered from 0 to {trials - 1}")
+    return trial

@@ -1,8 +1,9 @@
 """The base of frozen option objects: schedules, perturbations, stimuli and what to record."""
 
-from collections.abc import Collection, KeysView, Mapping, Set
+from collections.abc import Collection, KeysView, Mapping, MutableMapping, MutableSequence, Set
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,9 +19,26 @@ def as_list(value: Any) -> Any:
     return list(value) if is_other else value
 
 
+def copied(value: Any) -> Any:
+    """Containers, arrays and tables copied at every depth. Functions and other objects are kept as they are."""
+    if isinstance(value, str | float | int | None):
+        return value
+    if isinstance(value, MutableMapping | MappingProxyType):
+        return {key: copied(item) for key, item in value.items()}
+    if isinstance(value, tuple | MutableSequence):
+        return (tuple if isinstance(value, tuple) else list)(map(copied, value))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.frompyfunc(copied, 1, 1)(value)
+    is_table = hasattr(value, "to_numpy") and hasattr(value, "copy")  # pandas and xarray
+    return value.copy() if is_table or isinstance(value, np.ndarray | set) else value
+
+
 @dataclass(frozen=True)
 class Options:
-    """Fields end up as Python's own numbers and lists. A NumPy scalar would keep its width in later arithmetic."""
+    """Fields are copied, so that a caller's later changes do not reach them.
+
+    Numbers become Python's own, since a NumPy scalar would keep its width in later arithmetic.
+    """
 
     _listed: ClassVar[tuple[str, ...]] = ()  # the fields that may be lists
 
@@ -31,7 +49,7 @@ class Options:
                 value = as_list(value)
             if type(value) not in (int, float, bool) and isinstance(value, Real):
                 value = int(value) if isinstance(value, Integral) else float(value)
-            object.__setattr__(self, name, value)
+            object.__setattr__(self, name, copied(value))
         self._check()
 
     def _check(self) -> None:

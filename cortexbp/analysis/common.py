@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, ranges
+from cortexbp._util.checks import trial_number
 from cortexbp.circuit import Circuit
-from cortexbp.engines.spiking.run import trial_number
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Evidence, FactorGraph

@@ -9,7 +9,8 @@ from cortexbp._util.arrays import Bools, Floats, log
 from cortexbp.analysis.common import require_circuit, single_trial
 from cortexbp.analysis.spectrum import all_eigenvalues, blocks, edges_on_loops, outer_eigenvalues, sharing, sparse
 from cortexbp.circuit import Circuit
-from cortexbp.circuit.wiring import Group, Wiring
+from cortexbp.circuit.factor_kinds import FactorGroup
+from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.simulation import simulate
@@ -48,7 +49,7 @@ def _strengths(tables: Floats) -> Floats:
         return np.asarray(np.tanh(np.fmax.reduce(ratios[..., 1:] + before, axis=(1, 2, 3), initial=0) / 4))
 
 
-def _group_strengths(group: Group, log_weights: Floats, receiver: int, sender: int) -> Floats:
+def _group_strengths(group: FactorGroup, log_weights: Floats, receiver: int, sender: int) -> Floats:
     """(F,), from log weights (F, B). A factor too large to examine gets 1, which bounds any."""
     branches = group.branches
     rest = np.unique(np.delete(branches, [receiver, sender], axis=1), axis=0, return_inverse=True)[1].ravel()

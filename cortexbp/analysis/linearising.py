@@ -12,7 +12,8 @@ from cortexbp._util import memory
 from cortexbp._util.arrays import Bools, Floats, Ints, first_peaks, log, per_segment, per_unit, ranges
 from cortexbp.analysis.spectrum import edges_on_loops, sharing, sparse
 from cortexbp.circuit.effects import FREE, Effects
-from cortexbp.circuit.wiring import Group, Wiring
+from cortexbp.circuit.factor_kinds import FactorGroup
+from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def _shares(scores: Floats, units: Ints, mode: str) -> Floats:
 
 
 def _slopes(
-    wiring: Wiring, group: Group, log_cavities: Floats, kept: Bools, mode: str
+    wiring: Wiring, group: FactorGroup, log_cavities: Floats, kept: Bools, mode: str
 ) -> Iterator[tuple[Floats, Ints, Ints]]:
     """(values, message units, cavity units), for each pair of ports of the factors with a `kept` edge."""
     edges = wiring.edges_of(group)

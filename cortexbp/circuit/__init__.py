@@ -14,7 +14,7 @@ from cortexbp.circuit.perturbations import (
     Stimulate,
 )
 from cortexbp.circuit.selection import Select
-from cortexbp.circuit.synapses import Quantise, SetWeights, SynapseLoss, WeightNoise
+from cortexbp.circuit.weight_changes import Quantise, SetWeights, SynapseLoss, WeightNoise
 
 __all__ = [
     "Circuit",

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from cortexbp._util.arrays import Floats, log, per_unit
-from cortexbp.circuit.wiring import Group, Wiring
+from cortexbp.circuit.factor_kinds import FactorGroup
+from cortexbp.circuit.wiring import Wiring
 
 _CHUNK_ENTRIES = 2**18
 
 
 def branch_beliefs(
-    wiring: Wiring, group: Group, log_cavities: Floats, rows: slice = slice(None)
+    wiring: Wiring, group: FactorGroup, log_cavities: Floats, rows: slice = slice(None)
 ) -> Iterator[tuple[slice, slice, Floats, Floats]]:
     """b_a ~ weight x the product of the cavities, for the given rows of a group's factors.
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -11,10 +11,17 @@ from cortexbp._util import checks
 from cortexbp._util.display import html_table
 from cortexbp.circuit.effects import Effects
 from cortexbp.circuit.naming import Naming
+from cortexbp.circuit.parameters import (
+    cluster_parameters,
+    needs_new_synapses,
+    plain_parameters,
+    same_structure,
+    weight_map,
+)
 from cortexbp.circuit.parts import Parts, Population, Projection
 from cortexbp.circuit.perturbations import Perturbation
 from cortexbp.circuit.plain import plain_wiring
-from cortexbp.circuit.wiring import Wiring
+from cortexbp.circuit.wiring import Parameters, Size, Wiring, loop_count
 from cortexbp.errors import CortexBPError
 from cortexbp.model import FactorGraph
 
@@ -22,12 +29,6 @@ if TYPE_CHECKING:
     import networkx as nx
 
 Value = TypeVar("Value")
-
-
-class Size(NamedTuple):
-    populations: int
-    units: int
-    weights: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,32 +76,85 @@ class Circuit:
                 raise CortexBPError(f"expected a perturbation such as cb.Lesion(...), not {one!r}")
         return replace(self, perturbations=(*self.perturbations, *added))
 
+    def with_model(self, model: FactorGraph) -> "Circuit":
+        """This circuit with the tables of `model` as its weights and priors, without wiring it again.
+
+        `model` has the same variables and factors. Clusters, perturbations and all that the engines have worked out
+        from the topology are kept. The circuit is wired anew only if it has to be: if a table gains an entry that had
+        no synapse, the factors differ after all, or the weights of a cluster leave the range of floats.
+
+        >>> import cortexbp as cb
+        >>> def pair(agreement):
+        ...     return cb.FactorGraph({"a": 2, "b": 2}, [(["a", "b"], [[agreement, 1], [1, agreement]])])
+        >>> circuit = cb.wire(pair(1))
+        >>> [round(cb.simulate(circuit.with_model(pair(k)), {"a": 0}).beliefs["b"][0], 2) for k in (1, 3, 9)]
+        [0.5, 0.75, 0.9]
+        """
+        if not isinstance(model, FactorGraph):
+            raise CortexBPError(f"with_model takes a model, not {model!r:.80}")
+        if model.variables != self.model.variables:
+            raise CortexBPError("this model has other variables or states than the circuit's; use cb.wire")
+        tabulated = model.tabulated()
+        wired = self.cached("model as wired", lambda: self.naming.model)
+        parameters = None
+        # A model that contradicts itself is wired with no state allowed, which no new tables could undo.
+        if same_structure(wired, tabulated) and np.isfinite(self.wiring.log_bias).any():
+            parameters = None if needs_new_synapses(wired, tabulated) else self._parameters_for(tabulated)
+        if parameters is None:
+            return _wire(model, tabulated, self.clusters, self.budget).perturbed(self.perturbations)
+        naming = Naming(tabulated, self.wiring.with_parameters(parameters), self.clusters)
+        return replace(self, model=model, naming=naming)
+
+    def _parameters_for(self, tabulated: FactorGraph) -> Parameters | None:
+        if not self.clusters:
+            return plain_parameters(self.wiring, tabulated)
+        return cluster_parameters(self.cached("weight map", lambda: weight_map(self.wiring, tabulated)), tabulated)
+
     @property
-    def change_times(self) -> list[float]:
-        """When the set of active perturbations changes, from 0."""
-        return sorted({0.0, *(float(t) for one in self.perturbations for t in (one.start, one.stop) if t)})
+    def has_loops(self) -> bool:
+        """Whether its graph has a loop, in which case its fixed points need not be the posterior."""
+        wiring = self.wiring
+        return wiring.edges >= wiring.nodes + wiring.factors or self.cached("loops", lambda: loop_count(wiring)) > 0
+
+    @cached_property
+    def change_times(self) -> tuple[float, ...]:
+        """When the set of active perturbations changes, in seconds, starting with 0."""
+        return tuple(sorted({0.0, *(float(t) for one in self.perturbations for t in (one.start, one.stop) if t)}))
 
     def effects(self, seed: int, time: float = 0.0) -> Effects:
         """What the perturbations active at `time` do in a run with this seed."""
-        effects, seed = Effects.none(self.wiring), checks.whole_number("seed", seed)
-        for position, perturbation in enumerate(self.perturbations):
-            if perturbation.active(time):
-                perturbation.apply(effects, self.naming, np.random.default_rng([seed, position]))
+        active = [position for position, one in enumerate(self.perturbations) if one.active(time)]
+        return self.apply(active, Effects.none(self.wiring), checks.whole_number("seed", seed))
+
+    def apply(self, positions: Iterable[int], effects: Effects, seed: int) -> Effects:
+        """Add the perturbations at these positions to `effects`, in place. Each has random numbers of its own."""
+        for position in positions:
+            self.perturbations[position].apply(effects, self.naming, np.random.default_rng([seed, position]))
         return effects
 
     def realised(self, seed: int, time: float = 0.0) -> Parts[Projection]:
         """The projections with the weights that a run with this seed has at `time`."""
         return Parts(replace(self.naming, wiring=self.effects(seed, time).wiring), Projection)
 
-    def for_mode(self, mode: str) -> "Circuit":
-        """This circuit, unless max mode needs noisy gates as full tables in place of their relays."""
-        if len((tabulated := self.model.tabulated(mode)).variables) == len(self.naming.model.variables):
+    def for_mode(self, mode: str, relays: bool = True) -> "Circuit":
+        """This circuit, unless its gates must be wired in another way.
+
+        Relays have to be summed out. So max mode needs noisy gates as full tables, and an engine without `relays`
+        needs every gate so.
+        """
+        if not self.model.gates:
             return self
-        rewired = self.cached(mode, lambda: _wire(self.model, tabulated, self.clusters, self.budget))
-        return rewired.perturbed(self.perturbations)
+        tabulated = self.model.tabulated(mode) if relays else self.model.with_full_gates()
+        if len(tabulated.variables) == len(self.naming.model.variables):
+            return self
+        rewire = partial(_wire, self.model, tabulated, self.clusters, self.budget)
+        return self.cached((mode, relays), rewire, version=self.model).perturbed(self.perturbations)
 
     def cached(self, key: Hashable, make: Callable[[], Value], version: object = None) -> Value:
-        """Lets back ends keep what they derive from the unperturbed wiring. Only the last `version` is kept."""
+        """Keep what is derived from the topology, for every circuit that shares it.
+
+        What depends on anything else, such as the parameters, names that as its `version`. Only the last is kept.
+        """
         entry = self._cache.get(key)
         if entry is None or entry[0] != version:
             entry = self._cache[key] = version, make()

@@ -1,14 +1,16 @@
-"""What perturbations leave behind, as arrays that either back end can apply."""
+"""What perturbations leave behind, as arrays that any engine can apply."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
-from cortexbp._util.arrays import Bools, Floats, per_segment
+from cortexbp._util.arrays import Bools, Floats, Ints, normalised, offsets_of, per_segment, per_unit
 from cortexbp.circuit.wiring import Wiring
 
 # In `Effects.held`: not held, and held at the rate that it had on entering the window.
 FREE, FROZEN = -1.0, -2.0
+# A rate too small to see. Noise stops here, since an exact zero would claim that a state is impossible.
+FAINT = 1e-12
 
 
 @dataclass(eq=False)
@@ -32,8 +34,11 @@ class Effects:
     @classmethod
     def none(cls, wiring: Wiring) -> "Effects":
         units, edges = wiring.units, wiring.edges
-        per_unit = np.ones(units), np.zeros(units), np.full(units, FREE)
-        return cls(wiring, np.ones(wiring.populations), *per_unit, *np.zeros((4, edges)))
+        by_unit = np.ones(units), np.zeros(units), np.full(units, FREE)
+        return cls(wiring, np.ones(wiring.populations), *by_unit, *np.zeros((4, edges)))
+
+    def copy(self) -> "Effects":
+        return Effects(self.wiring, *(getattr(self, field.name).copy() for field in fields(self)[1:]))
 
     @property
     def shaped(self) -> Bools:
@@ -45,3 +50,19 @@ class Effects:
     def silences(self) -> bool:
         """Whether a whole population is held at zero, so that a silent belief need not mean impossible evidence."""
         return bool(per_segment(np.logical_and, self.held == 0, self.wiring.offsets).any())
+
+    def shape(self, drives: Floats, populations: Ints) -> Floats:
+        """N(N(N(d)^gain * scale) + bias) for the drives (trials, units) of these populations."""
+        units, offsets = self.wiring.units_of(populations), offsets_of(self.wiring.sizes_of(populations))
+        peaks = per_unit(per_segment(np.maximum, drives, offsets), offsets)
+        raised = (drives / np.where(peaks > 0, peaks, 1)) ** per_unit(self.gain[populations], offsets)
+        return normalised(normalised(raised * self.scale[units], offsets) + self.bias[units], offsets)
+
+    def hold(self, rates: Floats, populations: Ints, before: Floats) -> Floats:
+        """Give held units their rates, and share the rest of 1 among the others. Frozen units stay as `before`."""
+        units, offsets = self.wiring.units_of(populations), offsets_of(self.wiring.sizes_of(populations))
+        free = self.held[units] == FREE
+        held = np.where(self.held[units] == FROZEN, before, np.maximum(self.held[units], 0))
+        left = np.maximum(1 - per_unit(per_segment(np.add, held, offsets), offsets), 0)
+        undriven = per_unit(per_segment(np.add, rates * free, offsets) == 0, offsets)
+        return np.asarray(held + left * normalised((rates + undriven) * free, offsets))

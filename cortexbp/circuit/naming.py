@@ -69,8 +69,8 @@ class Naming:
         rows = zip(populations.tolist(), wiring.population_node[populations].tolist(), factors.tolist(), strict=True)
         edges = wiring.edges
         return [
-            nodes[node] if number >= 2 * edges else _joined(factor(its), nodes[node], number < edges)
-            for number, node, its in rows
+            nodes[node] if number >= 2 * edges else _joined(factor(owner), nodes[node], number < edges)
+            for number, node, owner in rows
         ]
 
     def states(self, node: int) -> tuple[str, ...]:
@@ -80,7 +80,7 @@ class Naming:
         conjunction = self.wiring.coded(node)
         names = [variables.states(variable) for variable in conjunction.variables]
         rows = conjunction.states.tolist()
-        return tuple(",".join(its[state] for its, state in zip(names, row, strict=True)) for row in rows)
+        return tuple(",".join(states[state] for states, state in zip(names, row, strict=True)) for row in rows)
 
     @cached_property
     def directions(self) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 from cortexbp._util.arrays import Floats, Ints, read_only
 from cortexbp.circuit.naming import DOWN, UP, Naming
 from cortexbp.circuit.selection import Selection, select
-from cortexbp.errors import CortexBPError
+from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.model.factors import check_table_size
 
 if TYPE_CHECKING:
@@ -47,6 +47,12 @@ class Population:
     @property
     def states(self) -> tuple[str, ...]:
         return self._naming.states(self._node)
+
+    def position(self, state: str | int) -> int:
+        """Which of its units codes this state."""
+        if str(state) not in self.states:
+            raise unknown_name("state", state, self.states, owner=repr(self.name))
+        return self.states.index(str(state))
 
     @property
     def size(self) -> int:

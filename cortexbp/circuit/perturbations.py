@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cortexbp._util import checks
-from cortexbp._util.arrays import Floats, Ints, ranges
+from cortexbp._util.arrays import Floats, Ints
 from cortexbp._util.options import Options
 from cortexbp.circuit.effects import FROZEN, Effects
 from cortexbp.circuit.naming import Naming
@@ -36,6 +36,7 @@ class Perturbation(Options, ABC):
             checks.number("stop", self.stop, above=self.start)
 
     def active(self, time: float) -> bool:
+        """Whether it acts at this time, in seconds."""
         return self.start <= time < (math.inf if self.stop is None else self.stop)
 
     @abstractmethod
@@ -43,21 +44,25 @@ class Perturbation(Options, ABC):
         """Change `effects` in place. `rng` starts from the same state in every window."""
 
     def _populations(self, naming: Naming, where: Selection) -> Ints:
-        return with_outputs(naming.wiring, select(naming, where, self.default_kinds))
+        return self._reached(with_outputs(naming.wiring, select(naming, where, self.default_kinds)), where)
 
     def _messages(self, naming: Naming, where: Selection) -> Ints:
-        edges = as_messages(naming.wiring, select(naming, where, self.default_kinds))
-        if where is not None and not len(edges):
-            raise CortexBPError(f"{type(self).__name__} acts on messages, and {where!r} takes none")
-        return edges
+        return self._reached(as_messages(naming.wiring, select(naming, where, self.default_kinds)), where)
+
+    def _reached(self, chosen: Ints, where: Selection) -> Ints:
+        """Refuse to act on nothing, which would pass an intact circuit off as a perturbed one."""
+        if not len(chosen):
+            owner = "this circuit has" if where is None else f"{where!r} takes"
+            raise CortexBPError(f"{type(self).__name__} acts on messages, and {owner} none")
+        return chosen
 
 
 def _units(naming: Naming, populations: Ints, state: Name | None = None) -> Ints:
     """All the units of the populations, or the one for `state` in each."""
     wiring = naming.wiring
-    starts, nodes = wiring.offsets[populations], wiring.population_node[populations]
     if state is None:
-        return ranges(starts, wiring.node_sizes[nodes])
+        return wiring.units_of(populations)
+    starts, nodes = wiring.offsets[populations], wiring.population_node[populations]
     variables = naming.model.variables
     # Numbered variables of one size have the same states, so one stands for them all.
     kinds = np.where(variables.is_numbered & (nodes < len(variables)), -wiring.node_sizes[nodes], nodes)
@@ -90,7 +95,7 @@ class Lesion(Perturbation):
         populations = self._populations(naming, self.where)
         units = _units(naming, populations, self.state)
         if self.goes == "flat" and self.state is None:
-            sizes = naming.wiring.node_sizes[naming.wiring.population_node[populations]]
+            sizes = naming.wiring.sizes_of(populations)
             effects.held[units] = np.repeat(1 / sizes, sizes)
         else:
             effects.held[units] = FROZEN if self.goes == "frozen" else 0.0
@@ -147,7 +152,7 @@ class Clamp(Perturbation):
             effects.held[_units(naming, populations)] = 0.0
             effects.held[_units(naming, populations, self.to)] = 1.0
             return
-        sizes = naming.wiring.node_sizes[naming.wiring.population_node[populations]]
+        sizes = naming.wiring.sizes_of(populations)
         rates = self._rates(whole=not isinstance(self.to, Mapping) or bool((sizes == len(self.to)).any()))
         if isinstance(self.to, Mapping):
             for state, rate in zip(self.to, rates, strict=True):
@@ -208,7 +213,8 @@ class Echo(Perturbation):
         checks.number("the echo weight", self.weight, least=-10, most=10)
 
     def apply(self, effects: Effects, naming: Naming, rng: np.random.Generator) -> None:
-        effects.echo[as_cavities(naming.wiring, select(naming, self.where, self.default_kinds))] = self.weight
+        edges = as_cavities(naming.wiring, select(naming, self.where, self.default_kinds))
+        effects.echo[self._reached(edges, self.where)] = self.weight
 
 
 @dataclass(frozen=True)

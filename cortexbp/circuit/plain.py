@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, log, offsets_of, positions_by_value
-from cortexbp.circuit.wiring import INDEX, Group, Wiring
+from cortexbp.circuit.factor_kinds import TableGroup
+from cortexbp.circuit.wiring import INDEX, Wiring
 from cortexbp.model.factors import Block
 from cortexbp.model.graph import FactorGraph
 
@@ -22,7 +23,7 @@ def plain_wiring(model: FactorGraph) -> Wiring:
     homes = np.where(joining, np.cumsum(joining, dtype=INDEX) - 1, -1)
     first_edge = offsets_of(arities[joining])
     edge_node = np.empty(first_edge[-1], dtype=INDEX)
-    groups: list[Group] = []
+    groups: list[TableGroup] = []
     for block in model.blocks:
         if block.arity > 1:
             factors = homes[block.ids]
@@ -32,6 +33,15 @@ def plain_wiring(model: FactorGraph) -> Wiring:
             groups += groups_of(factors, block.tables)
     log_bias, log_constant = fold_small_factors(model.variables.offsets, model.blocks)
     return Wiring(model.variables.offsets, log_bias, log_constant, first_edge, edge_node, tuple(groups), homes)
+
+
+def block_rows(wiring: Wiring, model: FactorGraph) -> tuple[Ints, Ints]:
+    """For each factor of a model's plain wiring, its block in the model and its row there."""
+    block_of, row_of = np.empty((2, wiring.factors), dtype=np.int64)
+    for position, block in enumerate(model.blocks):
+        if block.arity > 1:
+            block_of[wiring.homes[block.ids]], row_of[wiring.homes[block.ids]] = position, np.arange(len(block.ids))
+    return block_of, row_of
 
 
 def fold_small_factors(node_offsets: Ints, blocks: Iterable[Block]) -> tuple[Floats, float]:
@@ -46,12 +56,12 @@ def fold_small_factors(node_offsets: Ints, blocks: Iterable[Block]) -> tuple[Flo
     return log_bias, log_constant
 
 
-def groups_of(factors: Ints, tables: Floats) -> Iterator[Group]:
+def groups_of(factors: Ints, tables: Floats) -> Iterator[TableGroup]:
     """Split tables (F or 1, *port sizes) by their patterns of zeros."""
     shape, flat = tables.shape[1:], tables.reshape(len(tables), -1)
     present = flat > 0
     if present.all():
-        yield Group(factors, np.argwhere(present[0].reshape(shape)), flat[None])
+        yield TableGroup(factors, flat[None], np.argwhere(present[0].reshape(shape)))
         return
     packed = np.packbits(present, axis=1)
     _, pattern_of = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)
@@ -60,4 +70,4 @@ def groups_of(factors: Ints, tables: Floats) -> Iterator[Group]:
     for rows in positions_by_value(pattern_of):
         used = present[rows].any(axis=0)
         members = factors[rows] if len(tables) > 1 else factors
-        yield Group(members, np.argwhere(used.reshape(shape)), flat[rows][:, used][None])
+        yield TableGroup(members, flat[rows][:, used][None], np.argwhere(used.reshape(shape)))

@@ -50,17 +50,17 @@ def select(naming: Naming, selection: Selection, kinds: Collection[str] = KINDS)
         return found[np.sort(np.unique(found, return_index=True)[1])]
     if selection is not None and not isinstance(selection, Select):
         raise CortexBPError(f"choose populations by a name, a Select or a list of those, not {selection!r}")
-    wanted, wiring = selection or Select(), naming.wiring
-    if wanted.name is None:
+    conditions, wiring = selection or Select(), naming.wiring
+    if conditions.name is None:
         found = np.arange(wiring.populations)
     else:
-        found, kinds = _by_name(naming, str(wanted.name)), KINDS
-    allowed = np.isin(KINDS, [wanted.kind] if wanted.kind else list(kinds))
+        found, kinds = _by_name(naming, str(conditions.name)), KINDS
+    allowed = np.isin(KINDS, [conditions.kind] if conditions.kind else list(kinds))
     found = found[allowed[np.searchsorted([wiring.edges, 2 * wiring.edges], found, side="right")]]
-    if wanted.direction is not None:
+    if conditions.direction is not None:
         if wiring.edges and not naming.directions.any():
             raise CortexBPError("only the plain circuit of a Bayesian network has directions; select by name")
-        found = found[naming.directions[found] == DIRECTIONS[wanted.direction]]
+        found = found[naming.directions[found] == DIRECTIONS[conditions.direction]]
     if selection is not None and not len(found):
         raise CortexBPError(f"no population matches {selection}")
     return found

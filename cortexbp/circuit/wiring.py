@@ -1,49 +1,43 @@
-"""A circuit as arrays: the one description that the kernels, the spiking back end and the public parts read.
+"""A circuit as arrays: the one description that every engine and the public views read.
 
 A *node* is a belief population. It codes one variable, or a conjunction of several. A *factor* joins two or
 more nodes, one at each of its ports, and an *edge* is one port. Each edge carries two populations, with a unit
 for each unit of its node: the *message* from factor to node, and the *cavity* from node to factor.
 
-A factor is a list of *branches*, each with one unit at every port and a weight. Its message to port p is
-
-    m_p(x) ~ sum over the branches b with unit x at p of  weight[p, b] * product over q != p of cavity_q(unit[b, q])
+Factors come in groups of one kind, and `factor_kinds` gives the equation of their messages. The numbers that
+can change without changing what is connected to what are the wiring's `Parameters`.
 
 Populations are numbered messages (E), cavities (E), then nodes (N), and their units in the same order.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from cortexbp._util.arrays import Floats, Ints, offsets_of, read_only
+from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, ranges
+from cortexbp.circuit.factor_kinds import FactorGroup
 from cortexbp.errors import TooLarge
 
 INDEX = np.int32  # for arrays with an entry for each edge, which are most of a large circuit
 MOST_UNITS = 2**29
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    """F factors with the same port sizes and the same B branches."""
+class Size(NamedTuple):
+    populations: int
+    units: int
+    weights: int
 
-    factors: Ints  # (F,)
-    branches: Ints  # (B, arity): the unit at each port. Fastest when sorted by row, as a C-order table is.
-    weights: Floats  # (arity or 1, F or 1, B): an axis of 1 is shared by all ports, or all factors
 
-    def __post_init__(self) -> None:
-        for array in (self.factors, self.branches, self.weights):
-            read_only(array)
+class Parameters(NamedTuple):
+    """A wiring's numbers, apart from its topology. The fields are as in `Wiring`."""
 
-    @property
-    def arity(self) -> int:
-        return int(self.branches.shape[1])
-
-    @property
-    def all_weights(self) -> Floats:
-        """(arity, F, B), without copying."""
-        return np.broadcast_to(self.weights, (self.arity, len(self.factors), len(self.branches)))
+    groups: tuple[Floats, ...]  # each group's `parameters`
+    log_bias: Floats
+    log_constant: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,20 +50,34 @@ class Conjunction:
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    """Nodes are the variables of the tabulated model, in order, then the conjunctions."""
+    """Nodes are the variables of the tabulated model, in order, then the conjunctions.
+
+    Every cached property follows from the topology alone, so `with_parameters` keeps them.
+    """
 
     node_offsets: Ints  # (N + 1,)
     log_bias: Floats  # (node units,): each node's unary factors, such as a root's prior
     log_constant: float  # ln of whatever scale was taken out of the weights
     first_edge: Ints  # (factors + 1,): the edges of a factor are consecutive, in port order
     edge_node: Ints  # (E,)
-    groups: tuple[Group, ...]
+    groups: tuple[FactorGroup, ...]
     homes: Ints  # (tabulated model's factors,): the factor that holds each; -1 if it is a bias or a constant
     conjunctions: Sequence[Conjunction] = ()
 
     def __post_init__(self) -> None:
         if self.units > MOST_UNITS:
             raise TooLarge(f"the circuit has {self.units:,} units, and the limit is {MOST_UNITS:,}")
+
+    @property
+    def parameters(self) -> Parameters:
+        return Parameters(tuple(group.parameters for group in self.groups), self.log_bias, self.log_constant)
+
+    def with_parameters(self, parameters: Parameters) -> "Wiring":
+        """The same topology with other numbers."""
+        groups = tuple(group.with_parameters(new) for group, new in zip(self.groups, parameters.groups, strict=True))
+        wiring = copy.copy(self)
+        vars(wiring).update(groups=groups, log_bias=parameters.log_bias, log_constant=parameters.log_constant)
+        return wiring
 
     @property
     def nodes(self) -> int:
@@ -98,7 +106,7 @@ class Wiring:
     @cached_property
     def weight_count(self) -> int:
         """Synaptic weights: one for each branch in each message's projection."""
-        return sum(group.branches.size * len(group.factors) for group in self.groups)
+        return sum(group.weight_count for group in self.groups)
 
     @cached_property
     def node_sizes(self) -> Ints:
@@ -128,6 +136,20 @@ class Wiring:
         return np.concatenate([self.edge_node, self.edge_node, np.arange(self.nodes)])
 
     @cached_property
+    def unit_states(self) -> Ints:
+        """(units,): the node unit whose state each unit codes."""
+        of_edges = ranges(self.node_offsets[self.edge_node], self.edge_sizes)
+        return np.concatenate([of_edges, of_edges, np.arange(self.node_offsets[-1])])
+
+    def sizes_of(self, populations: Ints) -> Ints:
+        """How many units each of these populations has."""
+        return self.node_sizes[self.population_node[populations]] if len(populations) else populations
+
+    def units_of(self, populations: Ints) -> Ints:
+        """The units of these populations, one population after another."""
+        return ranges(self.offsets[populations], self.sizes_of(populations))
+
+    @cached_property
     def incidence(self) -> tuple[Ints, Ints]:
         """`(first, edges)`: node i has the edges `edges[first[i]:first[i + 1]]`, in rising order."""
         from scipy.sparse import csr_array
@@ -148,12 +170,12 @@ class Wiring:
             places[group.factors, 0], places[group.factors, 1] = position, np.arange(len(group.factors))
         return places
 
-    def locate(self, factor: int) -> tuple[Group, int]:
+    def locate(self, factor: int) -> tuple[FactorGroup, int]:
         """A factor's group, and its row there."""
         position, row = self._places[factor]
         return self.groups[position], int(row)
 
-    def edges_of(self, group: Group) -> Ints:
+    def edges_of(self, group: FactorGroup) -> Ints:
         """(F, arity)."""
         return self.first_edge[group.factors][:, None] + np.arange(group.arity)
 
@@ -179,3 +201,18 @@ class Wiring:
             for conjunction in [self.coded(self.edge_node[edge])]
             for column, variable in enumerate(conjunction.variables)
         }
+
+
+def loop_count(wiring: Wiring, observed: Bools | None = None) -> int:
+    """How many edges must go to leave the wiring without a loop. With none, its fixed point is exact.
+
+    A loop is open at a node whose state is given, which `observed` (nodes,) marks.
+    """
+    from scipy.sparse import csgraph, csr_array
+
+    count, nodes, first = wiring.factors + wiring.nodes, wiring.edge_node, wiring.first_edge
+    if observed is not None:
+        nodes, first = nodes[~observed[nodes]], offsets_of(~observed[nodes])[first]
+    starts = np.concatenate([first, np.full(wiring.nodes, len(nodes))])
+    graph = csr_array((np.ones(len(nodes), dtype=bool), wiring.factors + nodes, starts), (count, count))
+    return len(nodes) - count + int(csgraph.connected_components(graph, directed=False)[0])

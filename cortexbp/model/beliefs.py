@@ -1,6 +1,6 @@
 """Distributions over each variable's states, as every engine returns them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,26 +53,29 @@ class Beliefs(ByName[Belief]):
     evidence: Evidence
     flat: Floats  # (trials, units); zeros in impossible trials
     impossible: Bools  # (trials,)
-    _why_approximate: Callable[[], str] = str  # a function, since finding loops takes a pass over the circuit
-
-    @property
-    def approximate(self) -> str:
-        """Why these need not be the true posterior, such as "the circuit has loops"; "" if there is no reason."""
-        return self._why_approximate()
+    approximate: str = ""  # why they need not be the true posterior, such as "the circuit has loops"
 
     @property
     def variables(self) -> Variables:
         return self.evidence.variables
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        """For the `attrs` of a table or a labelled array that is made from these beliefs."""
+        return {"approximate": self.approximate} if self.approximate else {}
+
     def presented(self, values: Floats) -> Floats:
-        """(trials, ...) without that axis for one trial, or with impossible trials masked."""
+        """(trials, ...) without that axis for one trial, or with impossible trials masked.
+
+        NaN lies under the mask, so that code which drops masks, as `np.asarray` does, cannot read a probability there.
+        """
         if not self.evidence.batch:
             return np.asarray(values[0])
         if not self.impossible.any():
             return values
         mask = np.zeros(values.shape, dtype=bool)
         mask[self.impossible] = True
-        return np.ma.MaskedArray(values, mask)
+        return np.ma.MaskedArray(np.where(mask, np.nan, values), mask, fill_value=np.nan)
 
     def to_numpy(self) -> Floats:
         """Shape ([trials,] variables, most states), padded with zeros."""
@@ -94,6 +97,7 @@ class Beliefs(ByName[Belief]):
         if self.impossible.any():
             frame = frame.astype("Float64")
             frame.loc[self.impossible] = pd.NA
+        frame.attrs = dict(self.attributes.items())
         return frame
 
     def trial(self, trial: int) -> "Beliefs":
@@ -101,18 +105,21 @@ class Beliefs(ByName[Belief]):
         evidence = self.evidence.trial(trial)
         if self.impossible[trial]:
             raise evidence.impossible()
-        return Beliefs(evidence, self.flat[trial][None], np.zeros(1, dtype=bool))
+        return Beliefs(evidence, self.flat[trial][None], np.zeros(1, dtype=bool), self.approximate)
 
     def modes(self) -> Any:
         """Each marginal's most probable state (MPM), as `named` gives it. Together they may be improbable."""
         return self.named(first_peaks(self.flat, self.variables.offsets))
 
     def named(self, states: Ints) -> Any:
-        """Positions (trials, variables) as {variable: state}; in a batch a list, with None if impossible."""
+        """Positions (trials, variables) as {variable: state}; in a batch a list of those.
+
+        A trial that is impossible, or whose positions are -1, gets None.
+        """
         variables = list(self.variables.items())
         named = [
-            None if impossible else {name: its[at] for (name, its), at in zip(variables, row, strict=True)}
-            for row, impossible in zip(states.tolist(), self.impossible, strict=True)
+            None if missing else {name: names[at] for (name, names), at in zip(variables, row, strict=True)}
+            for row, missing in zip(states.tolist(), self.impossible | (states[:, 0] < 0), strict=True)
         ]
         return named if self.evidence.batch else named[0]
 
@@ -144,8 +151,12 @@ class Beliefs(ByName[Belief]):
             return html_table(title, (), (), 0) + self.to_frame().to_html(max_rows=20, max_cols=20)
         return html_table(title, ("variable", "belief"), self._rows(), len(self))
 
+    @property
+    def _title(self) -> str:
+        return f"Beliefs, approximate because {self.approximate}" if self.approximate else "Beliefs"
+
     def __repr__(self) -> str:
-        return self.as_text("Beliefs")
+        return self.as_text(self._title)
 
     def _repr_html_(self) -> str:
-        return self.as_html("Beliefs")
+        return self.as_html(self._title)

@@ -10,10 +10,10 @@ from cortexbp._util import checks
 from cortexbp.analysis.common import chosen_trial
 from cortexbp.circuit import Population
 from cortexbp.circuit.selection import Selection
-from cortexbp.engines.spiking import SpikingRun
-from cortexbp.engines.spiking.somata import THRESHOLD
+from cortexbp.engines.spiking.neurons import THRESHOLD
 from cortexbp.errors import CortexBPError
 from cortexbp.plot.style import COLOURS, GREY, PALE, Where, finished, label, panels
+from cortexbp.results import SpikingRun
 
 _USUAL_POPULATIONS, _MOST_POPULATIONS, _MOST_LABELS = 6, 40, 48
 _SPIKE_PEAK = -30.0  # mV: where the stroke that marks a spike ends

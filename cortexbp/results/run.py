@@ -1,8 +1,8 @@
-"""What happened: the result that every back end returns."""
+"""What happened: the result that every engine's run comes back as."""
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,65 +10,108 @@ from numpy.typing import NDArray
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats
 from cortexbp._util.files import PathLike
-from cortexbp.circuit import Circuit
+from cortexbp.circuit import Circuit, Population, bethe
 from cortexbp.errors import CortexBPError
+from cortexbp.io.formats.results import results_frame
+from cortexbp.io.runfile import netcdf
 from cortexbp.model import Beliefs, Evidence, FactorGraph
+from cortexbp.run import driver
 from cortexbp.run.experiment import Experiment
+from cortexbp.run.outcome import Outcome, Simulated
 from cortexbp.run.recording import PEAK_RATE, Recording
-from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING, UNSETTLED
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+AnyRun = TypeVar("AnyRun", bound="Run")
+
 
 class Run:
-    """Settled rates and how they came about.
+    """The beliefs that a circuit reached, and how they came about. `simulate` and `load` return one.
 
-    In a batch, the numbers have one entry for each trial. Back ends subclass this, and compute on demand
-    what they have beyond the beliefs: they give `per_trial`, and `recording` if they made one.
+    In a batch, each number becomes an array with an entry for each trial. A number that does not apply to the
+    engine, such as the `sweeps` of spiking neurons, is None.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.asia()), [{"xray": "yes"}, {"xray": "no"}])
+    >>> run.summary
+    '2 converged; approximate because the circuit has loops'
+    >>> run.beliefs["lung"]["yes"].round(2)
+    array([0.49, 0.  ])
     """
 
-    versions: dict[str, str] | None = None  # Of the libraries that made a loaded run.
-
-    def __init__(self, experiment: Experiment, beliefs: Beliefs, interrupted: bool = False) -> None:
-        self.experiment, self.beliefs, self.interrupted = experiment, beliefs, interrupted
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
     def per_trial(self, name: str) -> NDArray[Any] | None:
-        """The array (trials, ...) behind one of the properties below, or None where it does not apply.
+        """The array (trials, ...) behind one of the properties below, such as "sweeps", even for a single trial."""
+        return self.outcome.array(name)
 
-        The names: status, sweeps, updates, time, residual, period, log_evidence, assignment (positions).
-        """
-        raise NotImplementedError
+    @property
+    def experiment(self) -> Experiment:
+        """All that decided the run: the arguments of `simulate`, as attributes."""
+        return self.outcome.experiment
+
+    @property
+    def beliefs(self) -> Beliefs:
+        """The final beliefs: `beliefs[variable][state]`."""
+        return self.outcome.beliefs
+
+    @property
+    def approximate(self) -> str:
+        """Why the beliefs need not be the posterior even when settled, such as "the circuit has loops"; or ""."""
+        return self.beliefs.approximate
 
     @cached_property
-    def recording(self) -> Recording | None:
-        return None
+    def uncertainty(self) -> Beliefs | None:
+        """For a stochastic engine, each belief's standard error. It covers sampling noise, and no bias or loop error."""
+        errors = self.per_trial("uncertainty")
+        return None if errors is None else Beliefs(self.evidence, errors, self.impossible)
 
-    def presented(self, name: str) -> Any:
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C stopped it."""
+        return self.outcome.interrupted
+
+    @property
+    def versions(self) -> dict[str, str] | None:
+        """For a loaded run, the versions of the libraries that made it."""
+        return self.outcome.versions
+
+    @property
+    def recording(self) -> Recording | None:
+        """The recorded frames as plain arrays, or None. `traces` has them with labels."""
+        return self.outcome.recording
+
+    def _presented(self, name: str) -> Any:
         values = self.per_trial(name)
         return values if values is None or self.evidence.batch else values[0].item()
 
     @property
     def circuit(self) -> Circuit:
+        """The circuit that was run, with its perturbations."""
         return self.experiment.circuit
 
     @property
     def model(self) -> FactorGraph:
+        """The model that the circuit was wired from."""
         return self.circuit.model
 
     @property
     def mode(self) -> str:
+        """Either "sum" or "max"."""
         return self.experiment.mode
 
     @property
     def seed(self) -> int:
+        """The seed that decided everything random."""
         return self.experiment.seed
 
     @property
     def evidence(self) -> Evidence:
         """The evidence in force at the end."""
-        return self.beliefs.evidence
+        return self.outcome.evidence
 
     @property
     def impossible(self) -> Bools:
@@ -76,58 +119,55 @@ class Run:
         return self.beliefs.impossible
 
     @property
-    def approximate(self) -> str:
-        """Why the beliefs need not be the true posterior even when settled; "" if there is no reason."""
-        from cortexbp.circuit.clusters import loop_count
-
-        return "the circuit has loops" * bool(loop_count(self.circuit.wiring))
-
-    @cached_property
     def statuses(self) -> tuple[str, ...]:
         """Each trial's status, or "impossible"."""
-        return tuple(np.where(self.impossible, IMPOSSIBLE, np.asarray(self.per_trial("status"))).tolist())
+        return self.outcome.statuses
 
     @property
     def status(self) -> str:
-        """ "converged", "oscillating" or "unsettled". A batch has converged if every possible trial has."""
-        return next((s for s in (OSCILLATING, UNSETTLED, CONVERGED) if s in self.statuses), IMPOSSIBLE)
+        """One of "converged", "oscillating" and "unsettled". A batch has converged if every possible trial has."""
+        return self.outcome.status
 
     @property
     def sweeps(self) -> Any:
         """Sweeps begun. A sweep is as many updates as the circuit has messages."""
-        return self.presented("sweeps")
+        return self._presented("sweeps")
 
     @property
     def updates(self) -> Any:
-        return self.presented("updates")
+        """Messages sent."""
+        return self._presented("updates")
 
     @property
     def time(self) -> Any:
         """Seconds simulated."""
-        return self.presented("time")
+        return self._presented("time")
 
     @property
     def residual(self) -> Any:
         """The largest relative change that an undamped update would still make."""
-        return self.presented("residual")
+        return self._presented("residual")
 
     @property
     def period(self) -> Any:
         """The period of an oscillation in seconds, or 0."""
-        return self.presented("period")
+        return self._presented("period")
 
     @property
     def log_evidence(self) -> Any:
         """The Bethe estimate of ln P(evidence), or of ln Z. None in max mode and in a perturbed circuit."""
-        return self.presented("log_evidence")
+        return self._presented("log_evidence")
 
-    @property
+    @cached_property
     def assignment(self) -> Any:
-        """In max mode, a joint state {variable: state} decoded from the messages: the MAP on a tree."""
+        """In max mode, a joint state {variable: state} of positive probability: the MAP on a tree.
+
+        It is None in sum mode, and for a trial in which a bounded search found no such state.
+        """
         states = self.per_trial("assignment")
         return None if states is None else self.beliefs.named(states)
 
-    @property
+    @cached_property
     def modes(self) -> Any:
         """Each belief's most probable state (MPM)."""
         return self.beliefs.modes()
@@ -138,28 +178,33 @@ class Run:
             raise CortexBPError('this run recorded nothing; call simulate(..., record="beliefs")')
         return self.recording
 
-    @cached_property
+    @property
     def traces(self) -> "xr.Dataset | None":
         """The recording as labelled arrays of probabilities, or None if nothing was recorded."""
-        return None if self.recording is None else self.recording.to_xarray(self.evidence, self.impossible)
+        return self.outcome.traces
 
     def trace(self, name: str | int) -> "xr.DataArray":
         """One recorded population over time: ([trial,] time, state), with its states by name."""
-        import xarray as xr
-
         recording, population = self.recorded(), self.circuit.populations[str(name)]
         if population.number not in recording.populations:
             raise CortexBPError(f"{population.name} was not recorded; name it in record=")
         at = int(np.argmax(recording.populations == population.number))
         values = recording.values[..., recording.offsets[at] : recording.offsets[at + 1]].copy()
-        trials = self.evidence.index()
+        return self._labelled(population, values, recording.times, self.beliefs.attributes)
+
+    def _labelled(self, population: Population, values: Floats, times: Floats, attributes: Any) -> "xr.DataArray":
+        """From (trials, time, state[, cell]). An impossible trial's values are missing."""
+        import xarray as xr
+
+        values[self.impossible] = np.nan
         coords = {
-            "trial": trials,
-            "time": ("time", recording.times, {"units": "s"}),
+            "trial": self.evidence.index(),
+            "time": ("time", times, {"units": "s"}),
             "state": list(population.states),
         }
-        trace = xr.DataArray(values, coords, ("trial", "time", "state"), name=population.name)
-        return trace if self.evidence.batch else trace.isel(trial=0, drop=True)
+        dims = ("trial", "time", "state", "cell")[: values.ndim]
+        array = xr.DataArray(values, coords, dims, population.name, attributes)
+        return array if self.evidence.batch else array.isel(trial=0, drop=True)
 
     def rates(self, name: str | int | None = None, peak: float = PEAK_RATE) -> "xr.DataArray":
         """The recorded beliefs, or one population, in Hz: `peak` at probability 1."""
@@ -170,65 +215,116 @@ class Run:
             trace = self.traces["beliefs"]
         else:
             raise CortexBPError("no belief was recorded; name a population")
-        return (trace * checks.number("peak", peak, above=0)).assign_attrs(units="Hz")
+        return (trace * checks.number("peak", peak, above=0)).assign_attrs(self.beliefs.attributes, units="Hz")
+
+    def _not_kept(self, what: str) -> CortexBPError:
+        cure = (
+            'name it in record=, or use record="all"'
+            if "messages" in self.experiment.supports
+            else "it has no messages"
+        )
+        return CortexBPError(f"this run did not keep {what}: {cure}")
 
     def log_rates(self) -> Floats:
         """(trials, units): ln of every population's final rates, numbered as in `Wiring`."""
-        raise CortexBPError(f"a {type(self).__name__} does not keep its messages")
-
-    @cached_property
-    def _final_rates(self) -> Floats:
-        rates = np.exp(self.log_rates())
-        return rates if self.evidence.batch else rates[0]
+        if (logs := self.outcome.log_rates_of(0, self.circuit.wiring.populations)) is None:
+            raise self._not_kept("every population")
+        return logs
 
     def population(self, name: str) -> Floats:
         """The final rates of any population, such as a message: ([trials,] units)."""
-        number, offsets = self.circuit.populations[name].number, self.circuit.wiring.offsets
-        return self._final_rates[..., offsets[number] : offsets[number + 1]].copy()
+        number = self.circuit.populations[name].number
+        if (logs := self.outcome.log_rates_of(number, number + 1)) is None:
+            raise self._not_kept(name)
+        return self.beliefs.presented(np.exp(logs))
 
     @cached_property
     def messages(self) -> dict[str, Floats]:
         """The final rates of every message and cavity, by name."""
         names = self.circuit.naming.populations(np.arange(2 * self.circuit.wiring.edges))
-        rates, offsets = self._final_rates.copy(), self.circuit.wiring.offsets.tolist()
+        rates, offsets = self.beliefs.presented(np.exp(self.log_rates())), self.circuit.wiring.offsets.tolist()
         return {name: rates[..., start:stop] for name, start, stop in zip(names, offsets, offsets[1:], strict=False)}
 
+    @property
+    def log_cavities(self) -> Floats:
+        """(trials, message units): ln of the final rates of the cavities, not normalised."""
+        if (logs := self.outcome.log_cavities) is None:
+            raise self._not_kept("every cavity")
+        return logs
+
     def factor_belief(self, key: Any) -> Floats:
-        """The joint belief of a factor's variables: ([trials,] *states). `key` is as for `factor_index`."""
-        raise CortexBPError(f"a {type(self).__name__} does not keep its factors' beliefs")
+        """The joint belief of a factor's variables: ([trials,] *states).
+
+        `key` is the factor's position, a CPT's child, or its variables, whose order is then that of the axes.
+        """
+        factor, scope = self.model.factor_index(key), self.model.factor_axes(key)
+        if self.model.scope(factor) != self.circuit.naming.model.scope(factor):
+            raise CortexBPError(f"{self.model.factor_name(factor)} is a large gate, and no table of it is kept")
+        if len(scope) < 2:
+            table = self.beliefs.flat[:, self.model.variables.span(scope[0])].copy() if scope else 1.0 - self.impossible
+        else:
+            wiring = self.outcome.final_wiring
+            table = bethe.factor_marginal(wiring, wiring.homes[factor], scope, self.log_cavities, self.mode)
+        return self.beliefs.presented(np.asarray(table, dtype=np.float64))
 
     def sends(self, trial: int = 0) -> "pd.DataFrame":
-        """Which message was sent when."""
-        raise CortexBPError("sends were not recorded; call simulate(..., record=cb.Record(sends=True)) with rate units")
+        """Which message was sent when in one trial: a row for each update, with its `time`, `sweep` and `message`."""
+        import pandas as pd
 
-    def resume(self, evidence: Any = None, *, duration: float | None = None, max_sweeps: int | None = None) -> "Run":
-        """Go on for `duration` more seconds, or `max_sweeps` more sweeps. The result covers the whole run."""
-        raise CortexBPError(f"a {type(self).__name__} cannot be resumed; simulate it again for longer, with its seed")
+        if self.experiment.record is None or not self.experiment.record.sends:
+            raise CortexBPError("sends were not recorded; call simulate(..., record=cb.Record(sends=True))")
+        trials, position, count = len(self.evidence), self.outcome.position, self.circuit.wiring.edges
+        trial = int(checks.number("trial", checks.whole_number("trial", trial, least=-trials), below=trials)) % trials
+        state = next(state for state in position.states if trial in state.trials)
+        edges, times = position.engine.sends(state, trial - state.trials.start)
+        names = pd.Index(self.circuit.naming.populations(np.arange(count)), dtype=str).astype("category")
+        sweeps = np.arange(len(edges)) // max(count, 1) + 1
+        return pd.DataFrame({"time": times, "sweep": sweeps, "message": names.take(edges)})
+
+    def resume(self, evidence: Any = None, *, duration: float | None = None, max_sweeps: int | None = None) -> Self:
+        """Go on for `duration` more seconds or `max_sweeps` more sweeps, or else until it settles.
+
+        New `evidence` applies from now on, and a new protocol keeps the run's clock. The result covers the whole
+        run, and this one stays as it was.
+
+        >>> import cortexbp as cb
+        >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), duration=0.1)
+        >>> longer = run.resume({"W": "yes"}, duration=0.1)
+        >>> longer.time, round(longer.beliefs["R"]["yes"], 4)
+        (0.2, 0.0582)
+        """
+        duration = None if duration is None else checks.number("duration", duration, above=0)
+        max_sweeps = None if max_sweeps is None else checks.whole_number("max_sweeps", max_sweeps)
+        return finished(type(self)(Simulated(driver.resume(self.outcome.position, evidence, duration, max_sweeps))))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each trial: status, sweeps, log evidence and every belief."""
-        from cortexbp.io.formats.results import results_frame
-
+        """A row for each trial: its status, why it is approximate, sweeps, log evidence and every belief."""
         columns = {name: self.per_trial(name) for name in ("sweeps", "updates", "log_evidence")}
-        present = {name: values for name, values in columns.items() if values is not None}
-        return results_frame(self.beliefs, status=self.statuses, **present)
+        return results_frame(self.beliefs, status=self.statuses, approximate=self.approximate or None, **columns)
 
     def save(self, path: PathLike) -> None:
-        """Write a NetCDF file that `cb.load` and plain xarray open."""
-        from cortexbp.io.runfile import save
-
-        save(self, path)
+        """Write a NetCDF file (.nc) that `cb.load` and plain xarray open."""
+        netcdf.write(self.outcome, self.summary, path)
 
     @property
     def summary(self) -> str:
-        """Such as "converged after 12 sweeps"."""
+        """A line to print, such as "converged after 12 sweeps; approximate because the circuit has loops"."""
         if self.evidence.batch:
             text = ", ".join(f"{count:,} {status}" for status, count in Counter(self.statuses).items())
         elif self.sweeps is None:
             text = f"{self.status} after {self.time:g} s"
         else:
             text = f"{self.status} after {self.sweeps:,} sweep{'s' * (self.sweeps != 1)}"
-        return f"interrupted; {text}" if self.interrupted else text
+        parts = ["interrupted"] * self.interrupted + [text]
+        parts += [f"approximate because {self.approximate}"] * bool(self.approximate)
+        if (states := self.per_trial("assignment")) is not None and (
+            lost := (states[:, 0] < 0) & ~self.impossible
+        ).any():
+            trials = f" in {lost.sum():,} trials" * self.evidence.batch
+            parts.append(f"no assignment{trials}: a bounded search found no possible joint state")
+        if labels := self.evidence.labels:
+            parts.append(f"labelled by {', '.join(labels)}")
+        return "; ".join(parts)
 
     def __repr__(self) -> str:
         return self.beliefs.as_text(f"Run, {self.summary}")
@@ -237,8 +333,49 @@ class Run:
         return self.beliefs.as_html(f"Run, {self.summary}")
 
 
+class RuleRun(Run):
+    """The run of a `Rule`, which also holds the rule's own arrays.
+
+    `residual` is the largest relative change, before damping, that the last sweep made to any of them.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), rule=cb.Besom(), duration=0.05, record="all")
+    >>> run.state["Z"].shape, run.history["Z"].shape
+    ((4,), (6, 4))
+    """
+
+    @property
+    def state(self) -> dict[str, Floats]:
+        """The rule's arrays at the end: ([trials,] ...)."""
+        return self._arrays("state")
+
+    @property
+    def history(self) -> dict[str, Floats]:
+        """The rule's arrays at each of `traces.time`: ([trials,] time, ...). This needs record="all"."""
+        return self._arrays("history")
+
+    def _arrays(self, name: str) -> dict[str, Floats]:
+        if (arrays := self.outcome.extra(name)) is None:
+            raise CortexBPError('the rule\'s state was not recorded; call simulate(..., record="all")')
+        return {key: self.beliefs.presented(values.copy()) for key, values in arrays.items()}
+
+
+def finished(run: AnyRun) -> AnyRun:
+    """The run, unless Ctrl-C stopped it."""
+    if run.interrupted:
+        raise Interrupted(run)
+    return run
+
+
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a run. It still ends a script, and `run` holds what was done by then."""
+    """Ctrl-C stopped a run. It still ends a script, and `run` holds what was done by then, which can be resumed.
+
+    >>> import cortexbp as cb
+    >>> try:
+    ...     run = cb.simulate(cb.wire(cb.examples.asia()))
+    ... except cb.Interrupted as stop:
+    ...     stop.run.save("partial.nc")
+    """
 
     def __init__(self, run: Run) -> None:
         super().__init__("the partial run is this exception's .run; in a notebook, sys.last_value.run")

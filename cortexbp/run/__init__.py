@@ -1,4 +1,4 @@
-"""What every back end takes and gives: protocols, recordings and runs."""
+"""How any run is made: the experiment, the protocol that engines follow, and the one driver that calls them."""
 
 from cortexbp.run.protocol import Frames, Prior, Protocol, Stimulus
 from cortexbp.run.recording import Record

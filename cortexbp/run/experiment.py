@@ -1,37 +1,77 @@
-"""Everything that decides a run, checked and with its defaults filled in."""
+"""Everything that decides a run."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from math import inf
+from typing import Any, ClassVar
 
 from cortexbp.circuit import Circuit
 from cortexbp.run.recording import Record
-from cortexbp.run.timeline import Timeline
+from cortexbp.run.support import Support
+from cortexbp.run.timeline import History, Timeline
 
 DEFAULT_TOL = 1e-11
-_FIXED_LENGTH_TOL = 1e-6
+ARGUMENTS = ("schedule", "neurons", "rule")  # those of `simulate` that take a `Dynamics`
+
+
+class Dynamics(ABC):
+    """What users pass to `simulate` to say how a circuit moves: a schedule, a kind of neuron, or a rule."""
+
+    argument: ClassVar[str] = "rule"  # under which of `ARGUMENTS` it is passed
+
+    @property
+    @abstractmethod
+    def supports(self) -> Support:
+        """What its engine can do."""
+
+    @abstractmethod
+    def engine(self, experiment: "Experiment") -> Any:
+        """The `Engine` that runs this experiment."""
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """One of `schedule`, `neurons` and `rule` is set, and says which back end runs it. See `simulate`."""
+    """The arguments of `simulate`, checked and with their defaults filled in."""
 
     circuit: Circuit  # with its perturbations
-    timeline: Timeline
+    history: History  # the evidence
+    dynamics: Dynamics
     seed: int
     mode: str = "sum"
     code: str = "probability"
-    schedule: Any = None
-    neurons: Any = None
-    rule: Any = None
     max_sweeps: int | None = None
     tol: float = DEFAULT_TOL
     duration: float | None = None
     record: Record | None = None
-    initial: Any = None  # None for flat messages, "random", or rates of shape (trials or 1, message units)
+    initial: Any = None  # None, "random", or rates (trials or 1, units): of the messages, or else of the beliefs
     progress: bool | None = None
-    protocol: Any = None  # what the timeline was sampled from, so that a resumed run can sample more
 
     @property
-    def fixed_length_tol(self) -> float:
-        """The residual below which a run that does not stop by itself has converged: `tol`, if one was chosen."""
-        return _FIXED_LENGTH_TOL if self.tol in (0, DEFAULT_TOL) else self.tol
+    def trials(self) -> int:
+        return len(self.history.first)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """All the evidence, from time 0."""
+        return self.history.between(0.0, inf, range(self.trials))
+
+    @property
+    def supports(self) -> Support:
+        return self.dynamics.supports
+
+    def given(self, argument: str) -> Any:
+        """The dynamics, if they were passed under this argument of `simulate`, and otherwise None."""
+        return self.dynamics if self.dynamics.argument == argument else None
+
+    @property
+    def schedule(self) -> Any:
+        return self.given("schedule")
+
+    @property
+    def neurons(self) -> Any:
+        return self.given("neurons")
+
+    @property
+    def rule(self) -> Any:
+        return self.given("rule")

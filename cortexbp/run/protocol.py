@@ -15,17 +15,20 @@ from cortexbp.errors import CortexBPError
 from cortexbp.model import BayesNet, Evidence, FactorGraph
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.factors import as_floats, located
-from cortexbp.run.timeline import INSTANT, Timeline, whole_variables
+from cortexbp.run.timeline import INSTANT, History, Timeline, whole_variables
 
 MOST_CHANGES = 10**7
 _UNITS_READ_AT_ONCE = 2**20
 
 
-class Sample(NamedTuple):
+class Likelihoods(NamedTuple):
+    """What one stimulus gives at some of a protocol's times, at full strength."""
+
     at: Ints  # positions among a protocol's times
     batch: Evidence | None  # which has the trials' labels
     units: Ints
-    likelihoods: Floats  # (times, trials or 1, units)
+    values: Floats  # (times or 1, trials or 1, units)
+    strengths: Floats  # (times, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,10 @@ class Frames(Options):
         checks.number("every", self.every, least=1e-8)
         frames: Any = self.frames
         if isinstance(frames, Mapping) or hasattr(frames, "columns"):  # A Series would be indexed by its labels.
-            frames = {name: its.to_numpy() if hasattr(its, "to_numpy") else its for name, its in frames.items()}
+            frames = {name: cells.to_numpy() if hasattr(cells, "to_numpy") else cells for name, cells in frames.items()}
         object.__setattr__(self, "frames", frames)
         columns = frames.values() if isinstance(frames, Mapping) else [frames]
-        lengths = {len(its) if isinstance(its, list | tuple | range) or np.ndim(its) else 0 for its in columns}
+        lengths = {len(cells) if isinstance(cells, list | tuple | range) or np.ndim(cells) else 0 for cells in columns}
         if len(lengths) != 1 or 0 in lengths:
             raise CortexBPError("Frames needs a list of at least one frame, and the same number for every variable")
 
@@ -95,19 +98,21 @@ class Stimulus(Options):
     def _end(self) -> float:
         return math.inf if self.stop is None else self.stop
 
-    def change_times(self, until: float, resolution: float) -> Floats:
-        """Every time, up to `until`, at which this stimulus may change."""
+    def change_times(self, since: float, until: float, resolution: float) -> Floats:
+        """Every time at which this stimulus may change, from the last before `since` up to `until`, and a few more."""
 
         def steps(start: float, stop: float, step: float) -> Floats:
-            if (count := (min(stop, until) - start) / step) > MOST_CHANGES:
+            count = (min(stop, until) - start) / step
+            skipped = max(0, math.floor(min((since - start) / step, count) - 1e-6))
+            if count - skipped > MOST_CHANGES:
                 raise CortexBPError(
                     f"a stimulus may change {MOST_CHANGES:,} times; give a duration or stop, or a coarser resolution"
                 )
-            return start + step * np.arange(max(0, math.ceil(count - 1e-6)) + 1.0)
+            return start + step * np.arange(skipped, max(0, math.ceil(count - 1e-6)) + 1.0)
 
         times, levels = [np.array([self.start, self._end])], self._levels
-        if isinstance(self.evidence, Frames):
-            times.append(self.start + self.evidence.every * np.arange(len(self.evidence)))
+        if isinstance(frames := self.evidence, Frames):
+            times.append(steps(self.start, self.start + frames.every * (len(frames) - 1), frames.every))
         if levels is None or (callable(self.evidence) and not isinstance(self.evidence, Frames)):
             times.append(steps(self.start, self._end, resolution))
         if levels is not None and len(levels) > 1:
@@ -135,22 +140,22 @@ class Stimulus(Options):
             strengths *= np.clip((np.minimum(since, self._end - times) / self.ramp).round(12), 0, 1)
         return strengths
 
-    def _likelihoods(self, model: FactorGraph, given: Evidence) -> tuple[Floats, Floats]:
-        """The likelihoods (trials, units) at strength 1, and at strength 0."""
-        offsets = model.variables.offsets
-        return given.likelihoods, per_unit(per_segment(np.maximum, given.likelihoods, offsets), offsets)
-
-    def sampled(self, model: FactorGraph, times: Floats) -> Iterator[Sample]:
-        """The likelihoods at those times at which it is on."""
-        strengths = self.strengths(times)
-        for at, evidence, by_time in self._shown(model, times, np.flatnonzero(strengths)):
-            full, neutral = self._likelihoods(model, evidence)
-            units = whole_variables(model.variables.offsets, (full != 1).any(axis=0))
+    def sampled(self, model: FactorGraph, times: Floats) -> Iterator[Likelihoods]:
+        """Its likelihoods at those of the rising `times` at which it is on."""
+        first, stop = np.searchsorted(times, [self.start - INSTANT, self._end]).tolist()
+        strengths = self.strengths(times[first:stop])
+        for at, evidence, by_time in self._shown(model, times, first + np.flatnonzero(strengths)):
+            units = whole_variables(model.variables.offsets, (evidence.likelihoods != 1).any(axis=0))
             _require_room(len(at), 1 if by_time else len(evidence), len(units))
             shape = (len(at), 1, len(units)) if by_time else (1, len(evidence), len(units))
-            share = strengths[at, None, None]
-            values = share * full[:, units].reshape(shape) + (1 - share) * neutral[:, units].reshape(shape)
-            yield Sample(at, evidence if evidence.batch and not by_time else None, units, values)
+            values, batch = evidence.likelihoods[:, units].reshape(shape), evidence.batch and not by_time
+            yield Likelihoods(at, evidence if batch else None, units, values, strengths[at - first, None, None])
+
+    def combined(self, model: FactorGraph, before: Floats, given: Likelihoods) -> Floats:
+        """The likelihoods (times, trials, units) once this stimulus is added to those `before`."""
+        offsets = _offsets_within(model, given.units)
+        peaks = per_unit(per_segment(np.maximum, given.values, offsets), offsets)
+        return np.asarray(before * (given.strengths * given.values + (1 - given.strengths) * peaks))
 
     def _shown(self, model: FactorGraph, times: Floats, on: Ints) -> Iterator[tuple[Ints, Evidence, bool]]:
         """Positions in `times`, the evidence then, and whether its rows are those times in place of trials."""
@@ -177,20 +182,29 @@ class Prior(Stimulus):
     At strength s the prior is  s new + (1 - s) old. It enters as the likelihood new / old.
     """
 
-    def _likelihoods(self, model: FactorGraph, given: Evidence) -> tuple[Floats, Floats]:
-        variables, ratios = model.variables, given.likelihoods.copy()
+    def combined(self, model: FactorGraph, before: Floats, given: Likelihoods) -> Floats:
+        """Here `before` and the result are ratios to the model's own priors, which is how engines take a prior."""
         if not isinstance(model, BayesNet):
             raise CortexBPError("only a Bayesian network has priors to replace; use a Stimulus")
-        named = per_segment(np.logical_or, ratios != 1, variables.offsets)
-        for index in np.flatnonzero(named.any(axis=0)):
-            name, trials, span = variables.names[index], named[:, index], variables.span(index)
-            if model.parents(name):
+        after, offsets = before.copy(), _offsets_within(model, given.units)
+        indices = model.variables.offsets.searchsorted(given.units[offsets[:-1]])
+        for index, start, stop in zip(indices, offsets, offsets[1:], strict=False):
+            if model.parents(name := model.variables.names[index]):
                 raise CortexBPError(f"{name!r} has parents, so it has no prior to replace; use a Stimulus")
-            new, old = ratios[trials, span], model.cpt(name)
-            if (np.abs(new.sum(axis=1) - 1) > 0.0101).any() or new[:, old == 0].any():
+            new, own = given.values[..., start:stop], model.cpt(name)
+            named, totals = (new != 1).any(axis=-1, keepdims=True), new.sum(axis=-1, keepdims=True)
+            if (named & ((np.abs(totals - 1) > 0.0101) | ((new > 0) & (own == 0)))).any():
                 raise CortexBPError(f"a prior for {name!r} must sum to 1, and be 0 wherever the model's own is")
-            ratios[trials, span] = new / new.sum(axis=1, keepdims=True) / np.where(old > 0, old, 1)
-        return ratios, np.ones_like(ratios)
+            share = given.strengths * named
+            after[..., start:stop] = (
+                share * new / totals / np.where(own > 0, own, 1) + (1 - share) * before[..., start:stop]
+            )
+        return after
+
+
+def _offsets_within(model: FactorGraph, units: Ints) -> Ints:
+    """Where each variable starts among the units of some whole variables, then where the last ends."""
+    return np.append(np.flatnonzero(np.isin(units, model.variables.offsets)), len(units))
 
 
 @dataclass(frozen=True, init=False)
@@ -210,25 +224,31 @@ class Protocol:
         object.__setattr__(self, "stimuli", stimuli)
         object.__setattr__(self, "resolution", checks.number("resolution", resolution, least=1e-8))
 
-    def timeline(self, model: FactorGraph, until: float = math.inf) -> Timeline:
-        changes = [stimulus.change_times(until, self.resolution) for stimulus in self.stimuli]
+    def timeline(self, model: FactorGraph, until: float = math.inf, since: float = 0.0) -> Timeline:
+        """The evidence that it gives from just after `since` until `until`, in seconds."""
+        changes = [stimulus.change_times(since, until, self.resolution) for stimulus in self.stimuli]
         times = np.sort(np.concatenate([[0.0], *changes]))
-        times = times[times < until]
         times = times[np.diff(times, prepend=-1) > INSTANT]
-        samples: list[Sample] = []
+        times = times[times.searchsorted(since + INSTANT, side="right") - 1 : max(times.searchsorted(until), 1)]
+        # Each prior replaces those that began before it, and then the stimuli multiply.
+        priors = sorted((one for one in self.stimuli if isinstance(one, Prior)), key=lambda prior: prior.start)
+        samples: list[tuple[Stimulus, Likelihoods]] = []
         batches: dict[int, Evidence] = {}  # One of each length: each is as wide as the whole model.
-        for sample in (sample for stimulus in self.stimuli for sample in stimulus.sampled(model, times)):
-            samples.append(sample._replace(batch=None))
-            if sample.batch is not None:
-                batches.setdefault(len(sample.batch), sample.batch)
+        for stimulus in (*priors, *(one for one in self.stimuli if not isinstance(one, Prior))):
+            for sample in stimulus.sampled(model, times):
+                samples.append((stimulus, sample._replace(batch=None)))
+                if sample.batch is not None:
+                    batches.setdefault(len(sample.batch), sample.batch)
         if len(batches) > 1:
             raise CortexBPError(f"every batch in a protocol needs the same number of trials, not {sorted(batches)}")
         like = batches.popitem()[1] if batches else Evidence.of(model.variables, None)
-        units = np.unique(np.concatenate([np.arange(0), *(sample.units for sample in samples)]))
+        units = np.unique(np.concatenate([np.arange(0), *(sample.units for _, sample in samples)]))
         _require_room(len(times), len(like), len(units))
         values = np.ones((len(times), len(like), len(units)))
-        for at, _, its_units, likelihoods in samples:
-            values[np.ix_(at, np.arange(len(like)), np.searchsorted(units, its_units))] *= likelihoods
+        for stimulus, sample in samples:
+            if len(sample.units):
+                cells = np.ix_(sample.at, np.arange(len(like)), np.searchsorted(units, sample.units))
+                values[cells] = stimulus.combined(model, values[cells], sample)
         first = np.ones_like(like.likelihoods)
         first[:, units] = values[0]
         return Timeline(replace(like, likelihoods=first), times[1:], units, values[1:])
@@ -248,11 +268,36 @@ def protocol_of(given: object) -> Protocol | None:
     return given if isinstance(given, Protocol) else None
 
 
-def timeline_of(model: FactorGraph, given: Any, until: float | None) -> Timeline:
-    """Any evidence that `simulate` takes, as far as `until` seconds."""
-    if isinstance(given, Timeline):
+def with_priors_for(model: FactorGraph, history: History) -> History:
+    """A `Prior` was sampled as a ratio to the priors of one model, so for another it is sampled again."""
+    again = History.of(history.parts[0].timeline)
+    for part in history.parts:
+        timeline = part.timeline
+        if any(isinstance(one, Prior) for one in getattr(part.protocol, "stimuli", ())):
+            timeline = part.protocol.timeline(model, part.sampled_until, part.start)
+        if part.start == 0 and len(timeline.first) == len(history.first):
+            again = History.of(timeline, part.protocol, part.sampled_until)
+        else:
+            again = again.then(part.start, timeline, part.protocol, part.sampled_until)
+    return again
+
+
+def history_of(model: FactorGraph, given: Any, until: float) -> History:
+    """From any evidence that `simulate` takes. A protocol is sampled until `until` seconds."""
+    if isinstance(given, History):
         Evidence.of(model.variables, given.first)  # Refuses another model's.
         return given
     if protocol := protocol_of(given):
-        return protocol.timeline(model, math.inf if until is None else until)
-    return Timeline.constant(Evidence.of(model.variables, given))
+        return History.of(protocol.timeline(model, until), protocol, until)
+    return History.of(Timeline.constant(Evidence.of(model.variables, given)))
+
+
+def continued(model: FactorGraph, history: History, given: Any, now: float, until: float) -> History:
+    """A history that covers `now` to `until` too: with the `given` evidence, or else with more of its own protocol."""
+    if given is None:
+        if until <= history.parts[-1].sampled_until + INSTANT:
+            return history
+        protocol = history.parts[-1].protocol
+    elif (protocol := protocol_of(given)) is None:
+        return history.then(now, Timeline.constant(Evidence.of(model.variables, given)), None, math.inf)
+    return history.then(now, protocol.timeline(model, until, now), protocol, until)

@@ -11,7 +11,7 @@ from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, padded, per_u
 from cortexbp._util.options import Options
 from cortexbp.circuit import Circuit, Select
 from cortexbp.circuit.selection import Selection, select
-from cortexbp.model import Evidence
+from cortexbp.model import Beliefs
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -72,7 +72,7 @@ def require_room(trials: int, frames: float, units: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Frames on a clock that all trials share. A trial that has stopped keeps its last values."""
+    """Frames on a clock that all trials share. A trial that has stopped keeps row last values."""
 
     circuit: Circuit
     populations: Ints  # (P,) numbers, as `Record.numbers` orders them
@@ -88,12 +88,17 @@ class Recording:
     @cached_property
     def offsets(self) -> Ints:
         """(P + 1,): where each population starts in the last axis of `values`."""
-        return offsets_of(self.circuit.wiring.node_sizes[self.nodes])
+        return offsets_of(self.circuit.wiring.sizes_of(self.populations))
 
-    def to_xarray(self, evidence: Evidence, impossible: Bools) -> "xr.Dataset":
-        """`beliefs` (trial, time, variable, state), `messages` (trial, time, population, unit), `residual`."""
+    def to_xarray(self, final: Beliefs) -> "xr.Dataset":
+        """`beliefs` (trial, time, variable, state), `messages` (trial, time, population, unit), `residual`.
+
+        `final` has the trials' labels, and says which are impossible. Their rates are missing values.
+        """
         import xarray as xr
 
+        evidence, impossible, attributes = final.evidence, final.impossible, final.attributes
+        rates = np.where(impossible[:, None, None], np.nan, self.values) if impossible.any() else self.values
         coords: dict[str, Any] = {"time": ("time", self.times, {"units": "s"})}
         data: dict[str, Any] = {}
         if self.updates is not None:
@@ -107,7 +112,7 @@ class Recording:
             if chosen.any():
                 shape = (*self.values.shape[:2], int(chosen.sum()), int(sizes[chosen].max()))
                 require_room(shape[0], shape[1] / _COPIES, shape[2] * shape[3])
-                values = self.values if chosen.all() else self.values[..., per_unit(chosen, self.offsets)]
+                values = rates if chosen.all() else rates[..., per_unit(chosen, self.offsets)]
                 data[name] = (("trial", "time", rows, columns), padded(values, offsets_of(sizes[chosen]), copy=False))
                 populations = self.populations[chosen]
                 make = partial(self._labels, populations, rows, columns)
@@ -115,8 +120,8 @@ class Recording:
         if evidence.batch:
             coords["trial"] = evidence.index()
             coords["impossible"] = ("trial", impossible)
-            return xr.Dataset(data, coords)
-        return xr.Dataset(data, coords).isel(trial=0, missing_dims="ignore")
+            return xr.Dataset(data, coords, attributes)
+        return xr.Dataset(data, coords, attributes).isel(trial=0, missing_dims="ignore")
 
     def _labels(self, populations: Ints, rows: str, columns: str) -> dict[str, Any]:
         """States index by name where all the populations have the same ones, and otherwise by position."""
@@ -126,11 +131,11 @@ class Recording:
         nodes = self.circuit.wiring.population_node[populations].tolist()
         names = naming.populations(populations)
         states = list(map(naming.states, nodes))
-        distinct = {its: position for position, its in enumerate(dict.fromkeys(states))}
+        distinct = {row: position for position, row in enumerate(dict.fromkeys(states))}
         width = max(map(len, distinct))
-        table = np.array([its + ("",) * (width - len(its)) for its in distinct], dtype=str)
+        table = np.array([row + ("",) * (width - len(row)) for row in distinct], dtype=str)
         index = table[0] if len(distinct) == 1 else np.arange(width)
-        table = table[[distinct[its] for its in states]]
+        table = table[[distinct[row] for row in states]]
         return {
             rows: pd.Index(np.array(names, dtype=object), dtype=object, name=rows),
             columns: index,

@@ -10,7 +10,6 @@ import numpy as np
 
 import cortexbp as cb
 from cortexbp._util.arrays import Floats, Ints
-from cortexbp.engines.spiking.somata import lif_parameters
 
 _TRACE_STEP = """
 trace += pace * (pace * rise - trace)
@@ -26,12 +25,12 @@ summed : 1
 bias : 1 (constant)
 leak : Hz (constant)
 pause : second (constant)
-spare_decay : 1 (constant)
+late_decay : 1 (constant)
 power : 1 (constant)
 total : 1 (linked)
 """
 _RESET = """
-v = drive - drive * spare_decay * (drive - v) / (drive - 1)
+v = drive - drive * late_decay * (drive - v) / (drive - 1)
 release = t + pause
 late_spikes += int(t >= half)
 """
@@ -99,7 +98,7 @@ def run_all_to_all(
         population = np.repeat(np.arange(len(parts)), np.array(sizes) * pool)
         somata.v = np.random.default_rng(seed).random(len(somata))
         somata.set_states(
-            {name: np.tile(values, sum(sizes)) for name, values in lif_parameters(neurons).items()}, units=False
+            {name: np.tile(values, sum(sizes)) for name, values in neurons.cell_parameters.items()}, units=False
         )
         somata.bias = np.concatenate(list(map(bias, parts))).repeat(pool)
         somata.power = np.where([part.kind == "belief" for part in parts], 1, neurons.exponent)[population]

@@ -9,7 +9,6 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Ints, offsets_of
-from cortexbp.circuit.circuit import Size
 from cortexbp.circuit.clusters.assembly import assembled
 from cortexbp.circuit.clusters.blueprint import Blueprint, Contradiction
 from cortexbp.circuit.clusters.budget import best_within, blueprint_within
@@ -17,7 +16,7 @@ from cortexbp.circuit.clusters.feasible import ADVICE, MOST_JOINT_STATES
 from cortexbp.circuit.clusters.forest import junction_forest
 from cortexbp.circuit.clusters.supports import Supports
 from cortexbp.circuit.plain import plain_wiring
-from cortexbp.circuit.wiring import Wiring
+from cortexbp.circuit.wiring import Size, Wiring, loop_count
 from cortexbp.errors import TooLarge
 from cortexbp.exact.order import JunctionTree, junction_tree
 from cortexbp.model import BayesNet, FactorGraph
@@ -100,21 +99,6 @@ def circuit_sizes(model: FactorGraph) -> Sizes:
     # Ports lead to a cluster's children, its parent, its variables and at worst a node for its weights.
     ports = np.bincount(tree.parents + 1, minlength=len(tree) + 1)[1:] + np.diff(tree.offsets) + 2
     return Sizes(size, None, float(tree.entries @ ports))
-
-
-def loop_count(wiring: Wiring, observed: Bools | None = None) -> int:
-    """How many edges must go to leave the wiring without a loop. With none, its fixed point is exact.
-
-    A loop is open at a node whose state is given, which `observed` (nodes,) marks.
-    """
-    from scipy.sparse import csgraph, csr_array
-
-    count, nodes, first = wiring.factors + wiring.nodes, wiring.edge_node, wiring.first_edge
-    if observed is not None:
-        nodes, first = nodes[~observed[nodes]], offsets_of(~observed[nodes])[first]
-    starts = np.concatenate([first, np.full(wiring.nodes, len(nodes))])
-    graph = csr_array((np.ones(len(nodes), dtype=bool), wiring.factors + nodes, starts), (count, count))
-    return len(nodes) - count + int(csgraph.connected_components(graph, directed=False)[0])
 
 
 def _junction_tree(model: FactorGraph) -> JunctionTree:

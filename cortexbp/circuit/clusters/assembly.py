@@ -10,8 +10,9 @@ from cortexbp.circuit.clusters.blueprint import Blueprint
 from cortexbp.circuit.clusters.feasible import ADVICE, Axes, States, recoded, size_of
 from cortexbp.circuit.clusters.pooling import Piece
 from cortexbp.circuit.clusters.ragged import numbered, owners, segments, spread
+from cortexbp.circuit.factor_kinds import TableGroup
 from cortexbp.circuit.plain import fold_small_factors
-from cortexbp.circuit.wiring import Conjunction, Group, Wiring
+from cortexbp.circuit.wiring import Conjunction, Wiring
 
 # The wiring, the kernels' layout of it, one run, and the scratch arrays that make them.
 _BYTES_PER_WEIGHT = 28.0
@@ -56,7 +57,7 @@ def assembled(blueprint: Blueprint) -> Wiring:
             units = node_offsets[log_nodes[factors], None] + np.arange(len(order))
             np.add.at(log_bias, units, np.broadcast_to(logs, units.shape))
             logs = np.zeros((1, len(order)))
-        groups.append(Group(factors, branches, np.exp(logs.take(order, axis=1))[None]))
+        groups.append(TableGroup(factors, np.exp(logs.take(order, axis=1))[None], branches))
     first_edge, homes = offsets_of(np.array([len(p.units) for p in pieces])[piece_of]), np.full(len(model.factors), -1)
     homes[tables.factors] = holders
     return Wiring(node_offsets, log_bias, log_constant, first_edge, edge_node, tuple(groups), homes, conjunctions)

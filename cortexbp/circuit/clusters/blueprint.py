@@ -8,12 +8,12 @@ from operator import attrgetter
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints
-from cortexbp.circuit.circuit import Size
 from cortexbp.circuit.clusters.feasible import Axes, States
 from cortexbp.circuit.clusters.forest import Forest
 from cortexbp.circuit.clusters.pooling import POOLING_GAIN, Shape, pooled
 from cortexbp.circuit.clusters.ragged import numbered, segments
 from cortexbp.circuit.clusters.supports import Supports
+from cortexbp.circuit.wiring import Size
 from cortexbp.errors import TooLarge
 from cortexbp.exact.elimination import followed
 

@@ -1,4 +1,4 @@
-"""The rate back end: schedules, compiled kernels and their driver."""
+"""The rate engine. `schedules` is what users choose from, `engine` meets the driver, and `kernels` do the work."""
 
 from cortexbp.engines.rate.schedules import (
     Continuous,

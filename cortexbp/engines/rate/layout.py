@@ -1,17 +1,19 @@
 """A wiring laid out for the kernels, one factor at a time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Floats, Ints, offsets_of, read_only
-from cortexbp.circuit.wiring import Group, Wiring
-from cortexbp.engines.rate.kernels.lanes import LANES
-from cortexbp.engines.rate.kernels.state import EDGE, FACTOR, NODE, Graph, Shaping
+from cortexbp.circuit.factor_kinds import FactorGroup
+from cortexbp.circuit.wiring import Wiring
+from cortexbp.engines.rate.kernels.simd import LANES
+from cortexbp.engines.rate.kernels.state import EDGE, FACTOR, NODE, Graph, PerturbationArrays
+from cortexbp.engines.rate.kernels.tables import Encoding, TableKernel, encode, kernel_weights
 from cortexbp.errors import TooLarge
 
 HUB_DEGREE = 24  # Above this, a cavity comes from a tree of partial products.
@@ -34,7 +36,7 @@ class Layout:
     wiring: Wiring
     graph: Graph
     node_rows: int
-    rows: int  # of `Net.cells`
+    rows: int  # of `Workspace.rates`
 
     width = 1  # addresses in a row
 
@@ -61,29 +63,35 @@ class Layout:
         """Of every node unit, counted from the first belief."""
         return slice(self.node_rows)
 
-    def arranged(self, shaping: Shaping) -> Shaping:
-        return shaping
+    def arranged(self, effects: PerturbationArrays) -> PerturbationArrays:
+        """Perturbations, which come in the wiring's order, in the order of these rows."""
+        return effects
+
+    def _stored(self, by_group: list[Floats]) -> Floats:
+        """The groups' weights as `Graph.weights`."""
+        return listed_weights(by_group)
+
+    def with_weights(self, wiring: Wiring) -> Self:
+        """For a wiring that differs only in the values of its parameters."""
+        weights = self._stored([kernel_weights(group) for group in wiring.groups])
+        return replace(self, wiring=wiring, graph=self.graph._replace(weights=weights))
 
 
-def port_rows_of(wiring: Wiring, group: Group) -> Ints:
+def port_rows_of(wiring: Wiring, group: FactorGroup) -> Ints:
     """(arity + 1,): where each port's rows start within a factor."""
     first = wiring.first_edge[group.factors[0]]
     return offsets_of(wiring.node_sizes[wiring.edge_node[first : first + group.arity]])
 
 
-def branch_code(group: Group, port_rows: Ints) -> Ints:
-    """The branches in runs, as `kernels.state.FACTOR` describes."""
-    branches, arity = group.branches, group.arity
-    opens = np.ones(len(branches), dtype=bool)
-    (branches[1:, :-1] != branches[:-1, :-1]).any(axis=1, out=opens[1:])
-    starts = np.flatnonzero(opens)
-    code = np.empty(len(branches) + arity * len(starts), dtype=np.int32)
-    heads = starts + arity * np.arange(len(starts))
-    code[heads[:-1]], code[heads[-1]] = starts[1:] - starts[:-1], len(branches) - starts[-1]
-    for port in range(arity - 1):
-        code[heads + 1 + port] = branches[starts, port] + port_rows[port]
-    code[np.arange(len(branches)) + arity * opens.cumsum()] = branches[:, -1] + port_rows[-2]
-    return code
+def encodings_of(wiring: Wiring) -> list[Encoding]:
+    """Each group as the kernel of its kind reads it."""
+    return [encode(group, port_rows_of(wiring, group)) for group in wiring.groups]
+
+
+def kernel_positions(encodings: list[Encoding]) -> tuple[tuple[Any, ...], list[int]]:
+    """`Graph.kinds`, and each group's position in it."""
+    classes = sorted({type(encoding.kernel) for encoding in encodings} or {TableKernel}, key=repr)
+    return tuple(kernel() for kernel in classes), [classes.index(type(encoding.kernel)) for encoding in encodings]
 
 
 def weight_starts(weights_shape: tuple[int, ...]) -> Ints:
@@ -99,18 +107,20 @@ def records_of(dtype: np.dtype[np.void], count: int, **columns: Any) -> NDArray[
     return records
 
 
-def graph_of(factors: Any, edges: Any, nodes: Any, incoming: Ints, codes: list[Ints], weights: Floats) -> Graph:
-    code = np.concatenate([np.empty(0, dtype=np.int32), *codes])
+def graph_of(factors: Any, edges: Any, nodes: Any, incoming: Ints, encodings: list[Encoding], weights: Floats) -> Graph:
+    code = np.concatenate([np.empty(0, dtype=np.int32), *(encoding.code for encoding in encodings)])
     if max(len(code), len(weights)) > _MOST_INDEX:
         raise TooLarge(f"the circuit has {len(weights):,} weights, and the limit is {_MOST_INDEX:,}")
     message_rows, factor_room = int(factors["rows"].sum()), int(factors["rows"].max(initial=0))
     node_room = max(int((nodes["size"] * (2 * nodes["degree"].astype(np.int64) + 1)).max()), factor_room)
     counts = len(factors), len(edges), len(nodes)
-    return Graph(factors, edges, nodes, incoming, code, weights, *counts, message_rows, factor_room, node_room)
+    kinds = kernel_positions(encodings)[0]
+    return Graph(kinds, factors, edges, nodes, incoming, code, weights, *counts, message_rows, factor_room, node_room)
 
 
-def listed_weights(wiring: Wiring) -> Floats:
-    lists = [group.weights.ravel() for group in wiring.groups]
+def listed_weights(by_group: list[Floats]) -> Floats:
+    """All the groups' weights in one array."""
+    lists = [weights.ravel() for weights in by_group]
     return read_only(lists[0] if len(lists) == 1 else np.concatenate([np.empty(0), *lists]))
 
 
@@ -137,12 +147,14 @@ def plain_layout(wiring: Wiring) -> Layout:
     edges["slot"][node_edges] = np.arange(wiring.edges, dtype=np.int32) - np.repeat(
         first[:-1].astype(np.int32), degrees
     )
-    codes, code_at, weights_at = [], 0, 0
-    for group in wiring.groups:
-        codes.append(branch_code(group, port_rows_of(wiring, group)))
-        factors["code"][group.factors], factors["code_end"][group.factors] = code_at, code_at + len(codes[-1])
-        edges["weights"][wiring.edges_of(group)] = weights_at + weight_starts(group.weights.shape)
-        code_at, weights_at = code_at + len(codes[-1]), weights_at + group.weights.size
+    encodings, code_at, weights_at = encodings_of(wiring), 0, 0
+    for group, kind, (_, code) in zip(wiring.groups, kernel_positions(encodings)[1], encodings, strict=True):
+        weights = kernel_weights(group)
+        factors["code"][group.factors], factors["code_end"][group.factors] = code_at, code_at + len(code)
+        if kind:
+            factors["kind"][group.factors] = kind
+        edges["weights"][wiring.edges_of(group)] = weights_at + weight_starts(weights.shape)
+        code_at, weights_at = code_at + len(code), weights_at + weights.size
     hubs = degrees > HUB_DEGREE
     trees = wiring.units + offsets_of(hubs * degrees * wiring.node_sizes)
     nodes = records_of(
@@ -154,6 +166,6 @@ def plain_layout(wiring: Wiring) -> Layout:
         degree=degrees,
         tree=hubs * trees[:-1],
     )
-    weights = listed_weights(wiring)
-    graph = graph_of(factors, edges, nodes, edges["row"][node_edges], codes, weights)
+    weights = listed_weights([kernel_weights(group) for group in wiring.groups])
+    graph = graph_of(factors, edges, nodes, edges["row"][node_edges], encodings, weights)
     return Layout(wiring, graph, int(wiring.node_offsets[-1]), int(trees[-1]))

@@ -1,22 +1,61 @@
-"""Schedules: when each message is updated. These are plain options; `plans` turns them into kernel state."""
+"""Schedules: when each message of the rate circuit is updated."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from cortexbp._util import checks
+from cortexbp._util.arrays import Floats
 from cortexbp._util.options import Options
+from cortexbp.circuit import Circuit
 from cortexbp.circuit.selection import Selection
+from cortexbp.engines.rate.orders import inward_and_outward
 from cortexbp.errors import CortexBPError
+from cortexbp.run.experiment import Dynamics, Experiment
+from cortexbp.run.support import FEATURES, Support
+
+if TYPE_CHECKING:
+    from cortexbp.engines.rate.engine import RateEngine
+    from cortexbp.engines.rate.specs import ScheduleSpec
 
 ByPopulation = float | Mapping[Any, float]  # One value, or {selection: value}; later entries override earlier.
 DEFAULT_TAU = 0.01
 DEFAULT_RATE = 100.0
+_EVERYTHING = frozenset(FEATURES)
+_ALL_BUT_DELAYS = _EVERYTHING - {"delay"}
 
 
 @dataclass(frozen=True)
-class Schedule(Options):
-    """The base of all schedules."""
+class Schedule(Options, Dynamics):
+    """The base of all schedules, which `simulate` takes as `schedule=`. They all have the same fixed points.
+
+    A *sweep* is as many updates as the circuit has messages. Where a schedule has `damping`, that is the share of
+    the old rate that an update keeps: r = damping * r + (1 - damping) * drive.
+
+    >>> import cortexbp as cb
+    >>> isinstance(cb.Sync(), cb.Schedule)
+    True
+    """
+
+    argument = "schedule"
+    takes_delays: ClassVar[bool] = False
+
+    @property
+    def supports(self) -> Support:
+        features = _EVERYTHING if self.takes_delays else _ALL_BUT_DELAYS
+        return Support(type(self).__name__, features, {"delay": "it has no delays; use Continuous, Poisson or Sync"})
+
+    def engine(self, experiment: Experiment) -> "RateEngine":
+        from cortexbp.engines.rate.engine import RateEngine
+
+        return RateEngine(experiment)
+
+    @abstractmethod
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        """This schedule as the kernels need it. `delays` are seconds for each edge, or None if there are none."""
 
 
 def _check_by_population(name: str, values: ByPopulation) -> None:
@@ -37,35 +76,93 @@ class _Stepped(Schedule):
 
 @dataclass(frozen=True)
 class Sync(_Stepped):
-    """Every message at once, from the last sweep's rates. `damping` is the share of the old value kept."""
+    """Every message at once, from the last sweep's rates.
+
+    `damping`, from 0 up to 1, is the share of the old rate that is kept. A sweep lasts `sweep_time` seconds.
+
+    >>> import cortexbp as cb
+    >>> cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync()).summary
+    'converged after 2 sweeps'
+    """
 
     damping: float = 0.0
+    takes_delays = True
+
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        return specs.synchronous(circuit.wiring, self.sweep_time, float(self.damping), delays)
 
 
 @dataclass(frozen=True)
 class TwoPass(_Stepped):
-    """One message at a time: inward to a root, then outward. One sweep is exact on a tree."""
+    """One message at a time: inward to a root, then outward. One sweep is exact on a tree. This is the default.
+
+    `damping`, from 0 up to 1, is the share of the old rate that is kept. A sweep lasts `sweep_time` seconds.
+
+    >>> import cortexbp as cb
+    >>> cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.TwoPass()).summary
+    'converged after 1 sweep'
+    """
 
     damping: float = 0.0
+
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        state = circuit.cached("two-pass", lambda: specs.repeating(np.concatenate(inward_and_outward(circuit.wiring))))
+        return specs.serial(lambda _: state, self.sweep_time, self.damping)
 
 
 @dataclass(frozen=True)
 class RandomOrder(_Stepped):
-    """One message at a time, each once a sweep, in a fresh random order."""
+    """One message at a time, each once a sweep, in a fresh order that the run's seed decides.
+
+    `damping`, from 0 up to 1, is the share of the old rate that is kept. A sweep lasts `sweep_time` seconds.
+
+    >>> import cortexbp as cb
+    >>> cb.simulate(cb.wire(cb.examples.sprinkler()), schedule=cb.RandomOrder(), seed=1).status
+    'converged'
+    """
 
     damping: float = 0.0
+
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        return specs.shuffled(circuit.wiring, seed, self.sweep_time, self.damping)
 
 
 @dataclass(frozen=True)
 class Residual(_Stepped):
-    """The message that would change most goes next."""
+    """One message at a time: the one that would change most goes next (Elidan, McGraw and Koller, 2006).
+
+    `damping`, from 0 up to 1, is the share of the old rate that is kept. A sweep lasts `sweep_time` seconds.
+
+    >>> import cortexbp as cb
+    >>> cb.simulate(cb.wire(cb.examples.asia()), {"xray": "yes"}, schedule=cb.Residual()).status
+    'converged'
+    """
 
     damping: float = 0.0
+
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        return specs.largest_first(circuit.wiring, self.sweep_time, self.damping)
 
 
 @dataclass(frozen=True)
 class Order(_Stepped):
-    """The messages named, one at a time and in that order: over and over, or once if `repeat` is false."""
+    """The `messages` listed, one at a time and in that order: over and over, or once if `repeat` is false.
+
+    Each item is a selection. `damping` is the share of the old rate that is kept. A sweep lasts `sweep_time` seconds.
+
+    >>> import cortexbp as cb
+    >>> order = cb.Order(["W->R", "R->C"], repeat=False)
+    >>> cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=order).updates
+    2
+    """
 
     messages: Selection
     damping: float = 0.0
@@ -77,12 +174,34 @@ class Order(_Stepped):
         if self.messages in (None, "", [], ()):
             raise CortexBPError("an Order needs at least one message")
 
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        edges = specs.named_edges(
+            circuit, self.messages if isinstance(self.messages, list | tuple) else [self.messages]
+        )
+        if not self.repeat or not len(edges):
+            return specs.once(circuit.wiring, edges, self.sweep_time, self.damping)
+        return specs.serial(lambda _: specs.repeating(edges), self.sweep_time, self.damping)
+
 
 @dataclass(frozen=True)
 class Inward(_Stepped):
-    """One pass toward `target` alone. On a tree its belief is then exact, and the others are unsettled."""
+    """One pass toward the variable `target` alone. On a tree its belief is then exact, and the others are unsettled.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Inward("R"))
+    >>> run.status, round(run.beliefs["R"]["yes"], 4)
+    ('unsettled', 0.0582)
+    """
 
     target: str | int
+
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        inward, _ = inward_and_outward(circuit.wiring, circuit.model.variables.index(self.target))
+        return specs.once(circuit.wiring, inward, self.sweep_time)
 
 
 @dataclass(frozen=True)
@@ -90,6 +209,11 @@ class DoubleLoop(_Stepped):
     """A fast loop under a slowly adapting one, which descends the Bethe free energy to a fixed point of BP.
 
     The slow loop steps once the fast one's change has fallen to `settled` times its first, or after `inner` sweeps.
+    A sweep lasts `sweep_time` seconds.
+
+    >>> import cortexbp as cb
+    >>> cb.simulate(cb.wire(cb.generators.ising_grid(4, seed=1)), schedule=cb.DoubleLoop()).status
+    'converged'
     """
 
     inner: int = 20
@@ -100,30 +224,72 @@ class DoubleLoop(_Stepped):
         checks.number("inner", checks.whole_number("inner", self.inner, least=1), most=1e12)
         checks.number("settled", self.settled, least=0, most=1)
 
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        return specs.double_loop(circuit, self.inner, self.settled, self.sweep_time)
+
 
 @dataclass(frozen=True)
 class Poisson(Schedule):
-    """Each message population fires on its own Poisson clock, at `rate` Hz, with no global step."""
+    """Each message fires on its own Poisson clock, with no global step.
+
+    `rate` is in Hz: one number, or {selection: rate}. `damping` is the share of the old rate that is kept.
+
+    >>> import cortexbp as cb
+    >>> schedule = cb.Poisson(rate={"*->R": 20})
+    >>> cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=schedule, seed=1).status
+    'converged'
+    """
 
     rate: ByPopulation = DEFAULT_RATE
     damping: float = 0.0
+    takes_delays = True
 
     def _check(self) -> None:
         _check_by_population("rate", self.rate)
         checks.number("damping", self.damping, least=0, below=1)
 
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        if not circuit.wiring.edges:
+            return specs.synchronous(circuit.wiring, 1 / DEFAULT_RATE)
+        rate = specs.by_message(circuit, self.rate, DEFAULT_RATE)
+        return specs.poisson(circuit.wiring, rate, seed, self.damping, delays)
+
 
 @dataclass(frozen=True)
 class Continuous(Schedule):
-    """Leaky message units, tau dr/dt = -r + input, in seconds. `dt` defaults to a tenth of the shortest tau."""
+    """Leaky message units in continuous time:  tau dr/dt = -r + drive.
+
+    `tau` is in seconds: one number, or {selection: tau}. The step `dt` defaults to a tenth of the shortest tau.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Continuous(0.02), duration=0.5)
+    >>> run.sweeps, round(run.beliefs["R"]["yes"], 4)
+    (250, 0.0582)
+    """
 
     tau: ByPopulation = DEFAULT_TAU
     dt: float | None = None
+    takes_delays = True
 
     def _check(self) -> None:
         _check_by_population("tau", self.tau)
         if self.dt is not None:
             checks.number("dt", self.dt, least=1e-8, most=1e7)
+
+    def time_constants(self, circuit: Circuit) -> float | Floats:
+        """Seconds: one for all messages, or one for each edge."""
+        from cortexbp.engines.rate import specs
+
+        return specs.by_message(circuit, self.tau, DEFAULT_TAU)
+
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+        from cortexbp.engines.rate import specs
+
+        return specs.continuous(circuit.wiring, self.time_constants(circuit), self.dt, delays)
 
 
 BY_NAME: dict[str, type[Schedule]] = {

@@ -3,7 +3,6 @@
 from cortexbp.engines.rules.besom import Besom
 from cortexbp.engines.rules.mean_field import MeanField
 from cortexbp.engines.rules.network import RuleNetwork
-from cortexbp.engines.rules.result import RuleRun
 from cortexbp.engines.rules.rule import Rule
 
-__all__ = ["Besom", "MeanField", "Rule", "RuleNetwork", "RuleRun"]
+__all__ = ["Besom", "MeanField", "Rule", "RuleNetwork"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, log, per_segment, per_unit
-from cortexbp.engines.rules.network import Link, RuleNetwork
+from cortexbp.engines.rules.network import CONTEXT, Link, RuleNetwork
 from cortexbp.engines.rules.rule import Rule, State
 from cortexbp.errors import CortexBPError
 from cortexbp.model import BayesNet
@@ -20,6 +20,7 @@ class _Arcs(NamedTuple):
 
     down: RuleNetwork
     up: RuleNetwork
+    predictions: RuleNetwork  # a link for each CPT, through which perturbations reach the summed pi
     root_prior: Floats  # (units,): zero where a variable has parents
     down_order: Ints  # These two sort the units of all the links' messages by child, and then by parent.
     up_order: Ints
@@ -38,23 +39,41 @@ class Besom(Rule):
     S is the sum, or in max mode the maximum. The rule assumes that a CPT is the mean of its W; one that is not
     is replaced by an additive fit (see `arc_weights`). `run.state` holds all seven quantities. Those of
     the arcs lie side by side, ordered by child and then by parent, as the model orders its variables.
+    `damping` and `sweep_time` are as for any `Rule`.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, rule=cb.Besom())
+    >>> sorted(run.state)
+    ['Z', 'belief', 'kappa_U', 'lambda', 'lambda_Y', 'pi', 'rho']
     """
 
     modes = ("sum", "max")
+    starts_from_evidence = True
 
     def prepare(self, net: RuleNetwork) -> _Arcs:
         if not isinstance(net.model, BayesNet):
             raise CortexBPError("Besom needs parents and children, so it runs on Bayesian networks only")
-        prior, by_shape = np.exp(net.log_prior), defaultdict(list)
-        for link in (link for link in net.links if link.direction == "down"):
+        prior, by_shape, edges = np.exp(net.log_prior), defaultdict(list), sum(len(link.target) for link in net.links)
+        downward = [(position, link) for position, link in enumerate(net.links) if link.direction == "down"]
+        for position, link in downward:
+            assert link.messages is not None
             prior[link.target] = 0
-            for parent, weights in zip(link.sources, arc_weights(link.tables), strict=True):
-                each = np.broadcast_to(weights, (len(parent), *weights.shape[1:]))
-                by_shape[weights.shape[1:]].append((each, link.target, parent))
-        arcs = [[np.concatenate(parts) for parts in zip(*alike, strict=True)] for alike in by_shape.values()]
-        down = tuple(Link(weights, child, (parent,)) for weights, child, parent in arcs)
-        up = tuple(Link(weights.swapaxes(1, 2), parent, (child,)) for weights, child, parent in arcs)
-        return _Arcs(replace(net, links=down), replace(net, links=up), prior, _order(down, True), _order(up, False))
+            falling = arc_weights(link.tables)
+            for port, (parent, cavities) in enumerate(zip(link.sources, link.cavities, strict=True)):
+                # The link up to this parent has the same CPT, unless a perturbation has changed one of the two.
+                tables = net.links[position - len(link.sources) + port].tables
+                tables = np.moveaxis(np.moveaxis(tables, 1, 1 + port), -1, 1)
+                rising = falling if np.array_equal(tables, link.tables) else arc_weights(tables)
+                weights = [np.broadcast_to(one[port], (len(parent), *one[port].shape[1:])) for one in (falling, rising)]
+                by_shape[weights[0].shape[1:]].append((*weights, link.target, parent, cavities, link.messages))
+        down, up = [], []
+        for alike in by_shape.values():
+            to_child, to_parent, child, parent, cavities, messages = map(np.concatenate, zip(*alike, strict=True))
+            down.append(Link(to_child, child, (parent,), cavities=(cavities,)))
+            # A cavity's population number is that of its edge's message, plus the number of edges.
+            up.append(Link(to_parent.swapaxes(1, 2), parent, (child,), "up", cavities - edges, (messages + edges,)))
+        nets = (replace(net, links=tuple(links)) for links in (down, up, [link for _, link in downward]))
+        return _Arcs(next(nets), next(nets), next(nets), prior, _order(down, True), _order(up, False))
 
     def start(self, net: _Arcs, beliefs: Floats) -> State:
         flat = [np.ones((len(beliefs), *link.target.shape)) for link in net.up.links]
@@ -65,9 +84,10 @@ class Besom(Rule):
         return _column(net, rising, state["belief"], evidence)
 
 
-def _order(links: tuple[Link, ...], downward: bool) -> Ints:
+def _order(links: list[Link], downward: bool) -> Ints:
+    """The order that sorts the units of all these links' messages by child, and then by parent."""
     ends = [np.stack(np.broadcast_arrays(link.target[:, :1], link.sources[0][:, :1], link.target)) for link in links]
-    target, source, _ = np.hstack([np.empty((3, 0)), *(its.reshape(3, -1) for its in ends)])
+    target, source, _ = np.hstack([np.empty((3, 0)), *(end.reshape(3, -1) for end in ends)])
     return np.asarray(np.lexsort((source, target) if downward else (target, source)))
 
 
@@ -76,7 +96,7 @@ def _pooled(link: Link, mode: str, rates: Floats, added: Floats | None = None) -
     (units,) = link.sources
     if mode == "sum":
         return link.weighted(rates) + (0 if added is None else added[:, units].sum(axis=-1, keepdims=True))
-    terms = link.tables * rates[:, units[:, None]] + (0 if added is None else added[:, units[:, None]])
+    terms = link.tables * link.inputs(rates)[0][:, :, None] + (0 if added is None else added[:, units[:, None]])
     return np.asarray(terms.max(axis=-1))
 
 
@@ -87,6 +107,10 @@ def _column(net: _Arcs, rising: list[Floats], beliefs: Floats, evidence: Floats)
     beliefs = beliefs / per_unit(per_segment(pool, beliefs, offsets), offsets)
     falling = [_pooled(link, mode, beliefs) for link in net.down.links]
     pi = np.zeros_like(beliefs) + net.root_prior + net.down.total(falling)
+    if (context := CONTEXT.get()) is not None and context.effects is not None:
+        predicted = net.predictions.total(log(pi[:, link.target]) for link in net.predictions.links)
+        for link in net.predictions.links:
+            pi[:, link.target] = np.exp(np.asarray(predicted)[:, link.target])
     logs = log(evidence) + net.up.total(np.log(np.maximum(message, _TINY)) for message in rising)
     support = np.exp(logs - per_unit(per_segment(np.maximum, logs, offsets), offsets))
     # Just after the evidence changes, a stale prediction can rule out all that is seen. The senses then decide.

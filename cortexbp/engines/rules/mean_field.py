@@ -17,9 +17,16 @@ class MeanField(Rule):
 
     Variables take turns, so an undamped sweep never lowers the bound that `run.log_evidence` reports.
     A zero in a table over several variables counts as `floor` times that table's least positive entry.
+    `damping` and `sweep_time` are as for any `Rule`.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, rule=cb.MeanField())
+    >>> run.status, run.log_evidence < cb.exact(run.model, run.evidence).log_evidence
+    ('converged', True)
     """
 
     floor: float = math.exp(-16)
+    starts_from_evidence = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,18 +1,22 @@
 """A model as a rule sees it: arrays of factors, and the few operations that local rules are made of."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cortexbp._util import memory
 from cortexbp._util.arrays import Floats, Ints, log_normalised, offsets_of, positions_by_value, ranges
-from cortexbp.circuit.plain import fold_small_factors
+from cortexbp.circuit import Circuit
+from cortexbp.circuit.plain import block_rows
+from cortexbp.circuit.wiring import Wiring
+from cortexbp.engines.rules.perturbing import SweepContext
 from cortexbp.model import BayesNet, FactorGraph
-from cortexbp.model.factors import Block, blocks_of
+
+# The engine sets this around each step. It is no field of the network, since `prepare` may copy or wrap that.
+CONTEXT: ContextVar[SweepContext | None] = ContextVar("sweep", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,13 @@ class Link:
     target: Ints  # (F, states): units
     sources: tuple[Ints, ...]  # (F, states) for each other variable, in the order of the scope
     direction: str | None = None  # in a Bayesian network, "down" to the child or "up" to a parent
+    messages: Ints | None = None  # (F,): the circuit's populations that it stands for, where perturbations reach it
+    cavities: tuple[Ints, ...] = ()  # (F,) for each source, likewise
+
+    def inputs(self, rates: Floats) -> list[Floats]:
+        """(trials, F, states) for each source: its part of `rates` (trials, units), with any perturbations."""
+        taken, context = [rates.take(units, axis=1) for units in self.sources], CONTEXT.get()
+        return list(map(context.cavities, taken, self.cavities)) if context and self.cavities else taken
 
     def weighted(self, rates: Floats, tables: Floats | None = None) -> Floats:
         """(trials, F, states): the sum over the sources' states of the table times each source's rate.
@@ -30,18 +41,30 @@ class Link:
         `rates` is (trials, units). `tables` stands in for the link's own, as their logarithms might.
         """
         result = (self.tables if tables is None else tables)[None]
-        for units in reversed(self.sources):
-            result = np.einsum("tf...s,tfs->tf...", result, rates.take(units, axis=1))
+        for source in reversed(self.inputs(rates)):
+            result = np.einsum("tf...s,tfs->tf...", result, source)
         return result
 
     def chosen(self, rows: Ints) -> "Link":
+        """The link of some of its factors."""
         tables = self.tables if len(self.tables) == 1 else self.tables[rows]
-        return Link(tables, self.target[rows], tuple(units[rows] for units in self.sources), self.direction)
+        sources, cavities = (tuple(array[rows] for array in arrays) for arrays in (self.sources, self.cavities))
+        messages = None if self.messages is None else self.messages[rows]
+        return Link(tables, self.target[rows], sources, self.direction, messages, cavities)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RuleNetwork:
-    """Values over units have the shape (trials, units), with each variable's states side by side."""
+    """A model as a `Rule` sees it. Arrays over units are (trials, units), with each variable's states side by side.
+
+    >>> import cortexbp as cb
+    >>> class Look(cb.MeanField):
+    ...     def prepare(self, net):
+    ...         print([link.direction for link in net.links])
+    ...         return super().prepare(net)
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), rule=Look())
+    ['up', 'down', 'up', 'up', 'down']
+    """
 
     model: FactorGraph
     mode: str
@@ -52,19 +75,30 @@ class RuleNetwork:
     offsets: Ints  # where each variable starts in `units`, then where the last ends
 
     @classmethod
-    def of(cls, model: FactorGraph, mode: str = "sum") -> "RuleNetwork":
-        """Gates become full tables, since an approximate rule would not sum their relays out."""
-        entries = sum(math.prod(gate.shape) for gate in model.gates)
-        memory.require(32.0 * entries, "writing out the gates as tables, as a rule needs them,", "Use a schedule")
-        gates = blocks_of((gate.scope[-1], gate.scope, model.table(gate.scope[-1])) for gate in model.gates)
-        blocks, offsets = [*model.blocks, *gates], model.variables.offsets
-        directed = isinstance(model, BayesNet)
-        links = tuple(link for block in blocks if block.arity > 1 for link in _links(block, offsets, directed))
-        return cls(model, mode, links, *fold_small_factors(offsets, blocks), np.arange(offsets[-1]), offsets)
+    def of(cls, circuit: Circuit, wiring: Wiring, mode: str) -> "RuleNetwork":
+        """For a plain circuit without relays. `wiring` has the weights in force."""
+        offsets, links = wiring.node_offsets, tuple(_links(circuit, wiring))
+        return cls(circuit.model, mode, links, wiring.log_bias, wiring.log_constant, np.arange(offsets[-1]), offsets)
+
+    @property
+    def time(self) -> float:
+        """Seconds, at the end of the sweep that is being made. It is 0 outside `step`."""
+        return (CONTEXT.get() or SweepContext()).time
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """Random numbers that follow from the run's seed. A rule that draws any in `step` never converges."""
+        return (CONTEXT.get() or SweepContext()).rng
 
     def total(self, messages: Iterable[Floats]) -> Floats | float:
-        """What each unit gets from one array (trials, F, states) for each link, summed. 0 if there are no links."""
-        flat = [message.reshape(len(message), -1) for message in messages]
+        """What each unit gets from one array (trials, F, states) for each link, summed. 0 if there are no links.
+
+        Perturbations of messages act here, and take the arrays to be logarithms.
+        """
+        flat, context = [], CONTEXT.get()
+        for link, logs in zip(self.links, messages, strict=True):
+            logs = logs if context is None or link.messages is None else context.messages(logs, link.messages)
+            flat.append(logs.reshape(len(logs), -1))
         return np.ascontiguousarray((self._arrivals @ np.concatenate(flat, axis=1).T).T) if flat else 0.0
 
     def softmax(self, logs: Floats) -> Floats:
@@ -81,8 +115,8 @@ class RuleNetwork:
 
     @cached_property
     def stages(self) -> Sequence["RuleNetwork"]:
-        """Parts within which no two variables share a factor. To update them in turn is to update one variable
-        at a time. A stage's links read the whole model's rates, and its `total` covers its own `units`."""
+        """Parts within which no two variables share a factor, so that to update them in turn is to update one
+        variable at a time. A stage's links read the whole model's rates, and its `total` covers its own `units`."""
         from cortexbp.engines.rules.colouring import colours
 
         sizes = np.diff(self.offsets)
@@ -92,20 +126,44 @@ class RuleNetwork:
         members = positions_by_value(colour)
         links: list[list[Link]] = [[] for _ in members]
         for link in self.links:
-            its_colour = colour[variable_of[link.target[:, 0]]]
-            for rows in positions_by_value(its_colour):
-                links[its_colour[rows[0]]].append(link.chosen(rows))
+            target_colour = colour[variable_of[link.target[:, 0]]]
+            for rows in positions_by_value(target_colour):
+                links[target_colour[rows[0]]].append(link.chosen(rows))
         stages = []
-        for variables, its_links in zip(members, links, strict=True):
+        for variables, stage_links in zip(members, links, strict=True):
             units = ranges(self.offsets[variables], sizes[variables])
             own = {"units": units, "offsets": offsets_of(sizes[variables]), "log_prior": self.log_prior[units]}
-            stages.append(replace(self, links=tuple(its_links), **own))  # type: ignore[arg-type]
+            stages.append(replace(self, links=tuple(stage_links), **own))  # type: ignore[arg-type]
         return stages
 
 
-def _links(block: Block, offsets: Ints, directed: bool) -> Iterable[Link]:
-    sizes = block.tables.shape[1:]
-    units = [offsets[variables, None] + np.arange(size) for variables, size in zip(block.scopes.T, sizes, strict=True)]
-    for port in range(block.arity):
-        direction = ("down" if port == block.arity - 1 else "up") if directed else None
-        yield Link(np.moveaxis(block.tables, 1 + port, 1), units[port], (*units[:port], *units[port + 1 :]), direction)
+def _links(circuit: Circuit, wiring: Wiring) -> Iterator[Link]:
+    model = circuit.naming.model
+    changed = {} if wiring is circuit.wiring else _tables_by_port(model, wiring)
+    for position, block in enumerate(model.blocks):
+        if (arity := block.arity) < 2:
+            continue
+        scopes = zip(block.scopes.T, block.tables.shape[1:], strict=True)
+        units = [model.variables.offsets[variables, None] + np.arange(size) for variables, size in scopes]
+        edges = wiring.first_edge[wiring.homes[block.ids]] + np.arange(arity)[:, None]
+        for port in range(arity):
+            tables, others = (
+                changed[position][port] if changed else block.tables,
+                [*range(port), *range(port + 1, arity)],
+            )
+            direction = ("down" if port == arity - 1 else "up") if isinstance(model, BayesNet) else None
+            sources, cavities = tuple(units[other] for other in others), tuple(wiring.edges + edges[others])
+            yield Link(np.moveaxis(tables, 1 + port, 1), units[port], sources, direction, edges[port], cavities)
+
+
+def _tables_by_port(model: FactorGraph, wiring: Wiring) -> dict[int, Floats]:
+    """For each block, (arity, F, *states): the weights of each projection, once perturbations have changed them."""
+    block_of, row_of = block_rows(wiring, model)
+    tables = {
+        position: np.zeros((block.arity, len(block.ids), *block.tables.shape[1:]))
+        for position, block in enumerate(model.blocks)
+    }
+    for group in wiring.groups:
+        entries = slice(None), row_of[group.factors][:, None], *group.branches.T
+        tables[block_of[group.factors[0]]][entries] = group.all_weights
+    return tables

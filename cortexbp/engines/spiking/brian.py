@@ -1,12 +1,13 @@
-"""Brian2, without its changes to the rest of the process."""
+"""Brian2, without its changes to the rest of the process. Every use of its private interfaces is here."""
 
 import logging
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -15,63 +16,59 @@ from cortexbp.errors import CortexBPError
 
 TARGETS = ("auto", "numpy", "cython")
 # Brian2's preferences, device and running flag belong to the process, so threads take turns.
-_TURN = threading.RLock()
+_LOCK = threading.RLock()
+# A circuit is built and run with Brian2's defaults for these, since other values change its spikes.
+_FIXED_PREFERENCES = (
+    "core.default_float_dtype",
+    "core.default_integer_dtype",
+    "core.network.default_schedule",
+    "codegen.loop_invariant_optimisations",
+    "codegen.runtime.numpy.discard_units",
+    "codegen.string_expression_target",
+    "legacy.refractory_timing",
+)
 
 
+@cache
 def _imported() -> Any:
-    """The import takes over uncaught exceptions, warnings and Ctrl-C, which then ends a run as if it were whole."""
-    if "brian2" in sys.modules:
-        return sys.modules["brian2"]
-    if threading.current_thread() is not threading.main_thread():
-        raise CortexBPError("Brian2 must first be loaded in the main thread: run `with cb.using_brian2(): pass` there")
-    hook, handler, show = sys.excepthook, signal.getsignal(signal.SIGINT), warnings.showwarning
+    """The import would take over uncaught exceptions, warnings and Ctrl-C. Off the main thread, the last fails."""
+    hook, show, set_handler, importer = sys.excepthook, warnings.showwarning, signal.signal, threading.get_ident()
+
+    def set_unless_importing(*arguments: Any) -> Any:
+        return None if threading.get_ident() == importer else set_handler(*arguments)
+
+    signal.signal = set_unless_importing
     try:
         return import_module("brian2")
     finally:
-        sys.excepthook = hook
-        signal.signal(signal.SIGINT, handler)
+        sys.excepthook, signal.signal = hook, set_handler
         if warnings.showwarning is not show:
             logging.captureWarnings(False)
 
 
-@contextmanager
-def remembering_ctrl_c() -> Iterator[Callable[[], None]]:
-    """Give a function that raises `KeyboardInterrupt` if Ctrl-C has been pressed.
-
-    Brian2 collects garbage before each run, and Python drops an interrupt that arrives inside a finaliser.
-    """
-    pressed = False
-
-    def handler(*_: Any) -> None:
-        nonlocal pressed
-        pressed = True
-        raise KeyboardInterrupt
-
-    def check() -> None:
-        if pressed:
-            raise KeyboardInterrupt
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield check
-        return
-    signal.signal(signal.SIGINT, handler)
-    try:
-        yield check
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@contextmanager
-def using_brian2(seed: int | None = None, target: str = "numpy") -> Iterator[Any]:
+def using_brian2(seed: int | None = None, target: str = "numpy") -> AbstractContextManager[Any]:
     """Give the `brian2` module, for a `with` block that builds and runs a network.
 
     Ctrl-C raises `KeyboardInterrupt`. Brian2's random numbers follow `seed`, and NumPy's global generator is
     afterwards as it was. `target` is "numpy" (no compiler), "cython", or "auto" (Cython if there is a compiler).
+
+    >>> import cortexbp as cb
+    >>> with cb.using_brian2(seed=1) as b2:
+    ...     print(b2.prefs.codegen.target)
+    numpy
     """
     checks.one_of("target", target, TARGETS)
-    seed = None if seed is None else checks.whole_number("seed", seed) % 2**32
-    with _TURN:
+    return _using(None if seed is None else checks.whole_number("seed", seed), target, ())
+
+
+def for_circuits(seed: int | None = None, target: str = "numpy") -> AbstractContextManager[Any]:
+    """`using_brian2`, whatever the user's preferences."""
+    return _using(seed, target, _FIXED_PREFERENCES)
+
+
+@contextmanager
+def _using(seed: int | None, target: str, at_default: Iterable[str]) -> Iterator[Any]:
+    with _LOCK:
         brian = _imported()
         device, prefs = brian.get_device(), brian.prefs
         if not hasattr(device, "rand_buffer"):
@@ -81,12 +78,31 @@ def using_brian2(seed: int | None = None, target: str = "numpy") -> Iterator[Any
             if target == "cython" and not compiles:
                 raise CortexBPError('target="cython" needs a C++ compiler, and none works here; "numpy" needs none')
             target = "cython" if compiles else "numpy"
-        wanted = {"codegen.target": target, "core.stop_on_keyboard_interrupt": False}
-        before, random_state = {name: prefs[name] for name in wanted}, device.get_random_state()
+        settings = {"codegen.target": target, "core.stop_on_keyboard_interrupt": False}
+        for name in at_default:
+            category, _, key = name.rpartition(".")
+            settings[name] = prefs.pref_register[category][0][key].default
+        before, random_state = {name: prefs[name] for name in settings}, device.get_random_state()
         try:
-            prefs.update(wanted)
-            device.seed(seed)
+            prefs.update(settings)
+            device.seed(None if seed is None else seed % 2**32)
             yield brian
         finally:
             prefs.update(before)
             device.set_random_state(random_state)
+
+
+def add_quietly(network: Any, objects: Iterable[Any]) -> None:
+    """Add objects, and keep Brian2 from warning of each one if the network is dropped before it has run."""
+    for each in objects:
+        network.add(each)
+        each._network = network.id
+
+
+def spikes_under_way(synapses: Any) -> Any:
+    """What delayed synapses have yet to deliver, as plain data."""
+    return synapses.pre._full_state()
+
+
+def restore_spikes_under_way(synapses: Any, saved: Any) -> None:
+    synapses.pre._restore_from_full_state(dict(saved))

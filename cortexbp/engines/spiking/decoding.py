@@ -1,66 +1,125 @@
-"""From spike counts to rates and probabilities."""
+"""From spikes to rates and probabilities."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Floats, Ints, normalised, offsets_of, per_segment, per_unit
-from cortexbp.engines.spiking.neurons import Neurons
-from cortexbp.engines.spiking.spikes import Spikes
-from cortexbp.run.experiment import Experiment
+from cortexbp.circuit.wiring import Wiring
+from cortexbp.engines.spiking.pools import Pools
+
+_NOISE_MARGIN = 1.5  # The largest of many draws is seldom this much larger than the most negative.
+_ENTRIES_AT_ONCE = 2**21  # neurons times windows
+
+
+class Train(NamedTuple):
+    """The spikes of one trial, in order of time. A spike in step n is at time n * dt."""
+
+    neuron: NDArray[np.int32]
+    step: NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False)
+class Spikes:
+    """The spikes of a run, as plain arrays.
+
+    Recorded neurons are numbered by population (in the order of `populations`), by unit, then within the pool.
+    """
+
+    populations: Ints  # (P,): the numbers of those recorded, with the beliefs first
+    counts: Ints  # (trials,): how many of the spikes belong to each trial in turn
+    neuron: NDArray[np.int32]  # (spikes,)
+    step: NDArray[np.int32]  # (spikes,): rising within each trial
+    steps: Ints  # (trials,): the steps simulated; 0 if the trial is impossible, or Ctrl-C came before it
+    readout_start: Ints  # (trials,): the first step of those from which the beliefs were decoded
+    probed: Ints  # (Q,): the populations whose membrane potentials were recorded
+    potentials: Floats  # (trials, most steps, their units * probes) in mV, and 0 beyond a trial's steps
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return offsets_of(self.counts)
+
+    def of_trial(self, trial: int) -> Train:
+        span = slice(self._starts[trial], self._starts[trial + 1])
+        return Train(self.neuron[span], self.step[span])
+
+    def times(self, trial: int, first: int, stop: int, dt: float) -> list[Floats]:
+        """The spike times, in seconds, of each recorded neuron from `first` up to `stop`."""
+        neuron, step = self.of_trial(trial)
+        chosen = (neuron >= first) & (neuron < stop)
+        times = step[chosen][np.argsort(neuron[chosen], kind="stable")] * dt
+        return np.split(times, offsets_of(np.bincount(neuron[chosen] - first, minlength=stop - first))[1:-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
-    """Reads the recorded pools of one run. It uses the spikes and the code, and nothing of the model."""
+    """Reads recorded pools. It uses the spikes and the code, and nothing of the model.
 
-    experiment: Experiment
-    spikes: Spikes
+    Each method takes windows as the steps at which they start and stop, and gives (windows, pools).
+    """
 
-    @property
-    def neurons(self) -> Neurons:
-        neurons: Neurons = self.experiment.neurons
-        return neurons
+    neurons: Pools
+    wiring: Wiring
+    populations: Ints
 
     @cached_property
     def offsets(self) -> Ints:
         """(P + 1,): each recorded population's first pool."""
-        return offsets_of(np.diff(self.experiment.circuit.wiring.offsets)[self.spikes.populations])
+        return offsets_of(self.wiring.sizes_of(self.populations))
 
-    def rates(self, trial: int, starts: Ints, stops: Ints) -> Floats:
-        """(windows, pools): the mean rate in Hz of each pool's neurons, from each start to its stop, in steps."""
-        neuron, step = self.spikes.of_trial(trial)
+    def counted_rates(self, train: Train, starts: Ints, stops: Ints) -> Floats:
+        """Hz: each pool's spikes in the window, for each neuron and second."""
         edges, pools = np.union1d(starts, stops), int(self.offsets[-1])
-        places = np.searchsorted(edges, np.arange(self.spikes.steps[trial]), side="right") * pools
-        counts = np.bincount(places[step] + neuron // self.neurons.pool, minlength=(len(edges) + 1) * pools)
-        before = counts.reshape(-1, pools).cumsum(axis=0)
+        places = np.searchsorted(edges, train.step, side="right") * pools + train.neuron // self.neurons.pool
+        before = np.bincount(places, minlength=(len(edges) + 1) * pools).reshape(-1, pools).cumsum(axis=0)
         within = before[np.searchsorted(edges, stops)] - before[np.searchsorted(edges, starts)]
         return np.asarray(within / (np.maximum(stops - starts, 1)[:, None] * self.neurons.dt * self.neurons.pool))
 
-    def probabilities(self, trial: int, starts: Ints, stops: Ints) -> Floats:
-        """(windows, pools): the code, inverted. A window without spikes is flat."""
+    def interval_rates(self, train: Train, starts: Ints, stops: Ints) -> Floats:
+        """Hz, from each neuron's whole intervals in the window, or its last if there is none.
+
+        A count is out by up to one spike, but a regular neuron's intervals are only out by a time step.
+        """
+        pool, span = self.neurons.pool, int(max(stops.max(), train.step.max(initial=0))) + 1
+        keys = np.append(np.sort(train.neuron.astype(np.int64) * span + train.step), 0)  # The 0 is never used.
+        origins, parts = np.arange(self.offsets[-1] * pool)[:, None] * span, []
+        width, earliest = max(1, _ENTRIES_AT_ONCE // len(origins)), keys[:-1].searchsorted(origins)
+        for at in range(0, len(starts), width):
+            ends = origins + stops[at : at + width]
+            last = keys[:-1].searchsorted(ends) - 1
+            first = np.minimum(keys[:-1].searchsorted(origins + starts[at : at + width]), last - 1)
+            known, count = first >= earliest, last - first
+            since = keys[np.maximum(first, 0)]
+            # A neuron whose next spike is overdue has slowed down.
+            rates = np.minimum(count / np.maximum(keys[last] - since, 1), (count + 1) / np.maximum(ends - since, 1))
+            totals = (rates * known).reshape(-1, pool, known.shape[1]).sum(axis=1)
+            scales = self.neurons.scales @ known.reshape(-1, pool, known.shape[1])
+            parts.append(
+                np.where(scales > 0, totals / np.maximum(scales, 1e-9) / self.neurons.dt, self.neurons.baseline)
+            )
+        return np.concatenate(parts, axis=1).T
+
+    def probabilities(self, train: Train, starts: Ints, stops: Ints) -> Floats:
+        """The code, inverted. A window without spikes is flat."""
         neurons, offsets = self.neurons, self.offsets
-        coded = (self.rates(trial, starts, stops) - neurons.baseline) / neurons.gain
-        linear = per_unit(self.spikes.populations >= 2 * self.experiment.circuit.wiring.edges, offsets)
-        powers = np.maximum(coded, 0) ** np.where(linear, 1, 1 / neurons.exponent)
-        divided = normalised(powers + per_unit(per_segment(np.add, powers, offsets) == 0, offsets), offsets)
-        if not neurons.baseline:
-            return divided
-        if neurons.interneurons:
-            coded /= per_unit(np.maximum(per_segment(np.add, coded, offsets), 0.1), offsets)
-        return np.where(linear, nearest_distributions(coded, offsets), divided)
+        rates = (self.interval_rates if neurons.fires_regularly else self.counted_rates)(train, starts, stops)
+        coded = without_noise_floor((rates - neurons.baseline) / neurons.gain, offsets)
+        powers = coded ** np.where(
+            per_unit(self.populations >= 2 * self.wiring.edges, offsets), 1, 1 / neurons.exponent
+        )
+        return normalised(powers + per_unit(per_segment(np.add, powers, offsets) == 0, offsets), offsets)
 
 
-def nearest_distributions(values: Floats, offsets: Ints) -> Floats:
-    """Project each segment on the simplex: max(values - c, 0), with the c that makes it sum to 1 (Michelot's method).
+def without_noise_floor(values: Floats, offsets: Ints) -> Floats:
+    """In each segment, zero the values that are no larger than the noise which its most negative value shows.
 
-    Around a baseline the noise has both signs, and clipping it would hand every empty state a share.
+    Around a baseline, noise has both signs. To clip only the negative half would hand every empty state a share,
+    and over many states those shares widen a distribution and pull its mean toward the centre.
     """
-    kept = np.ones(values.shape, dtype=bool)
-    while True:
-        excess = (per_segment(np.add, values * kept, offsets) - 1) / per_segment(np.add, 1.0 * kept, offsets)
-        shifted = (values - per_unit(excess, offsets)) * kept
-        if (shifted >= 0).all():
-            return np.asarray(np.abs(shifted))
-        kept &= shifted > 0
+    floor = np.minimum(
+        -_NOISE_MARGIN * per_segment(np.minimum, values, offsets), per_segment(np.maximum, values, offsets)
+    )
+    return np.where((values >= per_unit(floor, offsets)) & (values > 0), values, 0.0)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cortexbp._util.arrays import Floats, Ints, log, ranges
-from cortexbp.circuit.effects import Effects
-from cortexbp.circuit.wiring import Group, Wiring
+from cortexbp._util.arrays import Floats, Ints, log
+from cortexbp.circuit.factor_kinds import FactorGroup
+from cortexbp.circuit.wiring import Wiring
 
 NEVER = -1e7  # Stands for ln 0: compiled code assumes that there are no infinities.
 
@@ -37,28 +37,17 @@ class Dendrites:
     version: Ints  # which of the run's sets of weights a synapse belongs to; -1 for all
 
 
-def node_units(wiring: Wiring) -> Ints:
-    """(units,): the node unit whose state each unit codes."""
-    of_edges = ranges(wiring.node_offsets[wiring.edge_node], wiring.edge_sizes)
-    return np.concatenate([of_edges, of_edges, np.arange(wiring.node_offsets[-1])])
-
-
-def unit_populations(wiring: Wiring) -> Ints:
-    """(units,): each unit's population."""
-    return np.repeat(np.arange(len(wiring.offsets) - 1), np.diff(wiring.offsets))
-
-
-def versions_of(windows: Sequence[Effects]) -> tuple[list[Wiring], list[int]]:
+def versions_of(by_window: Sequence[Wiring]) -> tuple[list[Wiring], list[int]]:
     """The distinct sets of weights in a run, and which is in force in each window."""
     known: dict[tuple[bytes, ...], int] = {}
     wirings: list[Wiring] = []
     versions = []
-    for effects in windows:
-        groups = effects.wiring.groups if len(windows) > 1 else ()
+    for wiring in by_window:
+        groups = wiring.groups if len(by_window) > 1 else ()
         key = tuple(array.tobytes() for group in groups for array in (group.factors, group.branches, group.weights))
         if key not in known:
             known[key] = len(wirings)
-            wirings.append(effects.wiring)
+            wirings.append(wiring)
         versions.append(known[key])
     return wirings, versions
 
@@ -79,7 +68,7 @@ class _Builder:
         self._contacts: list[list[np.ndarray]] = []
         self._synapses: list[list[np.ndarray]] = []
         self._trace_count, self._branch_count = 0, 0
-        count, coded = wiring.message_units, node_units(wiring)
+        count, coded = wiring.message_units, wiring.unit_states
         messages, states = np.arange(count), self._new_branches(int(wiring.node_offsets[-1]))
         self._new_traces(np.arange(2 * count), 0.0)
         _add(self._contacts, messages, coded[:count])
@@ -95,7 +84,7 @@ class _Builder:
         self._trace_count += len(units)
         return np.arange(self._trace_count - len(units), self._trace_count)
 
-    def add_factors(self, group: Group, delay: Floats, version: int) -> None:
+    def add_factors(self, group: FactorGroup, delay: Floats, version: int) -> None:
         edges, count = self._wiring.edges_of(group), self._wiring.message_units
         messages = self._wiring.edge_offsets[edges].T[:, :, None] + group.branches.T[:, None, :]  # (arity, F, B)
         cavities, shape = messages + count, messages.shape[1:]

@@ -3,15 +3,17 @@
 The generated code depends only on the kind of neuron, never on the circuit, so Brian2 compiles it once.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit, ranges
+from cortexbp._util.arrays import Floats, Ints, log, log_normalised, per_segment, per_unit, ranges
 from cortexbp.circuit.effects import FREE, FROZEN
-from cortexbp.engines.spiking import somata
-from cortexbp.engines.spiking.dendrites import NEVER, node_units, unit_populations
-from cortexbp.engines.spiking.plan import Plan, units_of
+from cortexbp.circuit.wiring import Wiring
+from cortexbp.engines.spiking.dendrites import NEVER, Dendrites
+from cortexbp.engines.spiking.pools import Pools
+from cortexbp.run.timeline import Timeline
+from cortexbp.run.windows import Window
 
 _SMALLEST = 1e-30  # What a trace at or below the baseline stands for.
 _SHARPNESS = 128.0  # Max mode takes this norm of the branches in place of their sum.
@@ -53,7 +55,7 @@ _UNIT_DRIVE = """
 level = clip(level + stride * log(ratio + 1e-300), lowest, 1e9)
 strength = exp(clip(power * (level + log_input) + log_scale - shunt, -600, 600))
 """
-# Without interneurons, the shunt only keeps the total in range. Each unit has a copy, which spares a step of its own.
+# Without interneurons, the shunt only keeps the total in range. Each unit has a copy, which saves a step.
 _DIVIDED = "probability = offset + slope * strength / total\nshunt += log(total)\n"
 _SHUNTED = "probability = offset * total + slope * strength\n"
 _UNIT_RATE = "rate = baseline + gain * clip(probability**exponent, 0, ceiling)"
@@ -64,10 +66,23 @@ shunt -= kick * (quiet + span)
 """
 
 
+class NetworkPlan(NamedTuple):
+    """What every block's network is built from. Nothing in it needs Brian2."""
+
+    wiring: Wiring
+    neurons: Pools
+    mode: str
+    seed: int
+    dendrites: Dendrites
+    versions: dict[float, int]  # which set of weights is in force, by the start of each window; 0 where not listed
+    monitored: Ints  # the populations whose spikes are kept, with the beliefs first
+    probed: Ints  # those whose membrane potentials are kept
+
+
 class Groups:
     """Builds the objects, into `named`. Members of every group go trial by trial, except the neurons: see `first`."""
 
-    def __init__(self, brian: Any, plan: Plan, trials: Ints, named: dict[str, Any]) -> None:
+    def __init__(self, brian: Any, plan: NetworkPlan, trials: range, named: dict[str, Any]) -> None:
         self._brian, self._plan, self.trials, self.named = brian, plan, trials, named
         wiring, neurons = plan.wiring, plan.neurons
         self._clock = brian.Clock(neurons.dt * brian.second, name="circuit_clock")
@@ -81,19 +96,31 @@ class Groups:
             "least": _SMALLEST**neurons.exponent,
             "ceiling": neurons.ceiling,
             "kick": 1 / (neurons.exponent * neurons.gain * neurons.pool * _SHUNT_SECONDS),
-            **somata.constants(brian, neurons),
+            **neurons.constants(brian),
         }
-        self._population = unit_populations(wiring)
+        self._population = per_unit(np.arange(wiring.populations), wiring.offsets)
         self._sizes = np.diff(wiring.offsets)[self._population]
         # A monitor watches one stretch of a group, so the recorded pools come first.
-        recorded = self._each(units_of(wiring, plan.recorded), wiring.units)
+        recorded = self._each(wiring.units_of(plan.monitored), wiring.units)
         self._order = np.concatenate([recorded, np.setdiff1d(np.arange(len(trials) * wiring.units), recorded)])
         self.first = np.argsort(self._order) * neurons.pool  # (trials * units,): each pool's first neuron
-        self._add_evidence()
+        # One member for each node unit, and a last one of 0 for messages.
+        self._group("evidence", int(wiring.node_offsets[-1]) + 1, "log_input : 1")
         self._add_units()
         self._add_traces()
         self._add_branches()
         self._add_neurons(len(recorded))
+
+    @property
+    def changing(self) -> list[tuple[str, str]]:
+        """The group and the name of every variable that changes as the network runs."""
+        groups = {name: group for name, group in self.named.items() if isinstance(group, self._brian.NeuronGroup)}
+        return [
+            (name, variable)
+            for name, group in groups.items()
+            for variable, equation in group.equations.items()
+            if not {"constant", "linked"} & set(equation.flags)
+        ]
 
     def _each(self, indices: Ints, size: int) -> Ints:
         """Positions in one trial's `size` members, for every trial."""
@@ -127,37 +154,41 @@ class Groups:
         index = self._each(members, len(self.named[source]) // len(self.trials))
         setattr(group, variable, self._brian.linked_var(self.named[source], variable, index=index))
 
-    def _add_evidence(self) -> None:
-        """One member for each node unit, and a last one of 0 for messages. Changes arrive as events."""
-        plan, timeline = self._plan, self._plan.experiment.timeline
-        size = int(plan.wiring.node_offsets[-1]) + 1
+    def set_evidence(self, timeline: Timeline, now: int) -> list[Any]:
+        """Set the evidence at step `now`. Later changes arrive as events, from the new objects that this returns."""
+        wiring = self._plan.wiring
 
         def log_inputs(epoch: int) -> Floats:
-            return np.pad(plan.log_inputs(timeline.in_epoch(epoch).likelihoods[self.trials]), [(0, 0), (0, 1)]).ravel()
+            likelihoods, logs = timeline.in_epoch(epoch).likelihoods, np.tile(wiring.log_bias, (len(self.trials), 1))
+            logs[:, : likelihoods.shape[1]] += log(likelihoods)
+            return np.pad(np.maximum(log_normalised(logs, wiring.node_offsets), NEVER), [(0, 0), (0, 1)]).ravel()
 
         # Of several changes within one step, the last counts.
-        due = np.rint(timeline.times / plan.neurons.dt).astype(np.int64)
-        steps = np.unique(due[due > 0])
-        epochs = np.searchsorted(due, np.append(0, steps), side="right").tolist()
-        self._group("evidence", size, "log_input : 1").log_input = before = log_inputs(epochs[0])
-        members, amounts = [], []
-        for epoch in epochs[1:]:
-            change = (after := log_inputs(epoch)) - before
-            members.append(np.flatnonzero(change))
-            amounts.append(change[members[-1]])
+        due = np.rint(timeline.times / self._plan.neurons.dt).astype(np.int64)
+        steps = np.unique(due[due > now])
+        epochs = np.searchsorted(due, np.append(now, steps), side="right").tolist()
+        self.named["evidence"].log_input = before = log_inputs(epochs[0])
+        members, values = [], []
+        for after in map(log_inputs, epochs[1:]):
+            members.append(np.flatnonzero(after != before))
+            values.append(after[members[-1]])
             before = after
-        if any(map(len, members)):
-            events, times = np.arange(len(steps)), steps * self._clock.dt
-            options = {"name": "changes", "clock": self._clock, "when": "before_start"}
-            self.named["changes"] = self._brian.SpikeGeneratorGroup(len(steps), events, times, **options)
-            pairs = np.repeat(events, list(map(len, members))), np.concatenate(members)
-            model: dict[str, Any] = {"model": "amount : 1", "on_pre": "log_input_post += amount"}
-            stimuli = self._connect("stimuli", "changes", "evidence", *pairs, **model)
-            stimuli.amount, stimuli.pre.when, stimuli.pre.order = np.concatenate(amounts), "before_start", 1
+        if not any(map(len, members)):
+            return []
+        events, options = np.arange(len(steps)), {"name": "changes", "clock": self._clock, "when": "before_start"}
+        self.named["changes"] = self._brian.SpikeGeneratorGroup(len(steps), events, steps * self._clock.dt, **options)
+        pairs = np.repeat(events, list(map(len, members))), np.concatenate(members)
+        # Brian2 warns of a plain assignment, whose result could depend on the order of the synapses.
+        code = {"clear": "log_input_post *= 0", "fill": "log_input_post += value"}
+        stimuli = self._connect("stimuli", "changes", "evidence", *pairs, model="value : 1", on_pre=code)
+        stimuli.value = np.concatenate(values)
+        for order, pathway in enumerate((stimuli.clear, stimuli.fill), start=1):
+            pathway.when, pathway.order = "before_start", order
+        return [self.named["changes"], stimuli]
 
     def _add_units(self) -> None:
         wiring, neurons, count = self._plan.wiring, self._plan.neurons, len(self._plan.wiring.offsets) - 1
-        variables, drive = somata.dendrite_code(neurons)
+        variables, drive = f"\nrate : Hz\npool_drive : {neurons.drive_unit}", f"\n{neurons.drive_code}"
         populations = self._group("populations", count, "total : 1\nshunt : 1" + variables)
         populations.rate_ = neurons.baseline + neurons.gain
         units = self._group("units", wiring.units, f"{_UNIT}shunt : 1{' (linked)' * neurons.interneurons}{variables}")
@@ -166,12 +197,12 @@ class Groups:
         exponent = np.where(is_belief, 1.0, neurons.exponent)
         units.exponent, units.probability = self._tiled(exponent), self._tiled(1 / self._sizes)
         units.rate_ = self._tiled(neurons.baseline + neurons.gain * self._sizes**-exponent)
-        sharpness = np.where(is_message & (self._plan.experiment.mode == "max"), _SHARPNESS, 1.0)
+        sharpness = np.where(is_message & (self._plan.mode == "max"), _SHARPNESS, 1.0)
         units.sharpness = self._tiled(sharpness)
         # Noise in a logarithm biases its exponential, so a belief's dendrite smooths its input once more.
         units.stride = self._tiled(np.where(is_belief, -np.expm1(-neurons.dt / neurons.synapse), 1 / sharpness))
         units.lowest = self._tiled(np.where(is_message, -700.0, NEVER))
-        self._link(units, "log_input", "evidence", np.where(is_message, wiring.node_offsets[-1], node_units(wiring)))
+        self._link(units, "log_input", "evidence", np.where(is_message, wiring.node_offsets[-1], wiring.unit_states))
         self._link(units, "total", "populations", self._population)
         self._step(units, "units_drive", _UNIT_DRIVE, 3)
         pairs = np.arange(len(units)), self._each(self._population, count)
@@ -216,24 +247,37 @@ class Groups:
         plan, brian, named = self._plan, self._brian, self.named
         wiring, neurons, count = plan.wiring, plan.neurons, len(plan.wiring.offsets) - 1
         pools = wiring.units + count * neurons.interneurons
-        uniform = somata.draws(plan.experiment.seed, self.trials, pools, neurons)
+        # Each neuron's start depends on its trial and its place, and not on what else is simulated.
+        draws = (np.random.default_rng([plan.seed, trial]).random((pools, neurons.pool, 2)) for trial in self.trials)
+        uniform = np.concatenate(list(draws))
         own = uniform[self._each(np.arange(wiring.units), pools)][self._order]
-        named |= somata.somata(brian, "neurons", neurons, named["units"], self._order, own)
+        self._add_pools("neurons", "units", self._order, own)
         self._add_axons("axons", "neurons", self.first[self._each(plan.dendrites.trace_unit, wiring.units)], "rise")
         watched = brian.Subgroup(named["neurons"], 0, recorded_pools * neurons.pool, name="recorded")
         named["spikes"] = brian.SpikeMonitor(watched, name="spikes")
         if len(plan.probed):
-            cells = self.first[self._each(units_of(wiring, plan.probed), wiring.units), None]
-            cells = (cells + somata.probed_cells(neurons)).ravel()
+            cells = self.first[self._each(wiring.units_of(plan.probed), wiring.units), None]
+            cells = (cells + neurons.probed_cells).ravel()
             named["potentials"] = brian.StateMonitor(named["neurons"], "v", record=cells, name="potentials")
         if neurons.interneurons:
             members = np.arange(len(named["populations"]))
             own = uniform[self._each(wiring.units + np.arange(count), pools)]
-            named |= somata.somata(brian, "interneurons", neurons, named["populations"], members, own)
+            self._add_pools("interneurons", "populations", members, own)
             first = self._each(self._population[plan.dendrites.trace_unit], count) * neurons.pool
             self._add_axons("inhibitory_axons", "interneurons", first, "inhibitory_rise")
             pairs = np.arange(len(named["interneurons"])), np.repeat(members, neurons.pool)
             self._connect("shunts", "interneurons", "populations", *pairs, on_pre="shunt_post += kick")
+
+    def _add_pools(self, name: str, dendrites: str, members: Ints, uniform: Floats) -> None:
+        """A pool for each listed member of the group `dendrites`, which drives it. `uniform` is (pools, pool, 2)."""
+        neurons, drivers = self._plan.neurons, np.repeat(members, self._plan.neurons.pool)
+        rates, shared = self.named[dendrites].rate_[:][drivers], {"clock": self._clock, "namespace": self._constants}
+        group = self.named[name] = neurons.group(self._brian, rates, uniform.reshape(-1, 2).T, name=name, **shared)
+        # A linked variable would be quicker, but Brian2 makes no subgroups of a group that has one.
+        model = f"drive_post = pool_drive_pre : {neurons.drive_unit} (summed)"
+        coupling = self._brian.Synapses(self.named[dendrites], group, model, name=f"{name}_coupling", **shared)
+        self.named[coupling.name] = coupling
+        coupling.connect(i=drivers, j=np.arange(len(drivers)))
 
     def _add_axons(self, name: str, source: str, first: Ints, variable: str) -> None:
         """From the pool that starts at each of `first` to the trace of that position."""
@@ -243,11 +287,11 @@ class Groups:
         if delays.any():
             axons.delay_ = np.repeat(self._tiled(delays), pool)
 
-    def enter(self, window: int) -> None:
+    def enter(self, window: Window) -> None:
         """Set the parameters that perturbations change."""
         plan, units, synapses = self._plan, self.named["units"], self.named["synapses"]
-        effects, dendrites, offsets = plan.windows[window], plan.dendrites, plan.wiring.offsets
-        in_force = np.isin(dendrites.version, [-1, plan.versions[window]])
+        effects, dendrites, offsets = window.effects, plan.dendrites, plan.wiring.offsets
+        in_force = np.isin(dendrites.version, [-1, plan.versions.get(window.start, 0)])
         synapses.log_weight = self._tiled(np.where(in_force, dendrites.log_weight, NEVER))
         own_share = dendrites.own_share.copy()
         own_share[: plan.wiring.message_units] -= per_unit(effects.echo, plan.wiring.edge_offsets)

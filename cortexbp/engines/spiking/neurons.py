@@ -1,29 +1,79 @@
-"""Models of spiking neurons, and the code by which a pool's rate stands for a probability."""
+"""Models of spiking neurons, each with its own Brian2 code."""
 
-import math
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from cortexbp._util import checks, memory
+from cortexbp._util import checks
 from cortexbp._util.arrays import Floats
-from cortexbp.engines.spiking.brian import TARGETS
+from cortexbp.engines.spiking.engine import SpikingEngine
+from cortexbp.engines.spiking.pools import Pools
 from cortexbp.errors import CortexBPError
-from cortexbp.run.experiment import Experiment
-from cortexbp.run.recording import PEAK_RATE
+from cortexbp.run.experiment import Dynamics, Experiment
+from cortexbp.run.support import Support
 
-if TYPE_CHECKING:
-    from cortexbp.engines.spiking.run import SpikingRun
+REST, THRESHOLD = -65.0, -50.0  # mV. A spike resets to rest.
 
-# Interneurons act with a lag, so a population's total can overshoot. Its rates then saturate at this many gains.
-HEADROOM = 1.75
+_FEATURES = {"sum", "max", "clusters", "relays", "messages"}
+_FEATURES |= {"weights", "gain", "stimulation", "holding", "freezing", "echo", "delay"}
+_SUPPORT = Support(
+    "a spiking run",
+    frozenset(_FEATURES),
+    {
+        "max_sweeps": "spikes make no sweeps, so give a duration in seconds",
+        "tol": "it lasts for its duration, and spike noise sets its precision",
+        "code": "the neurons' exponent sets how rates code probabilities",
+        "initial": "pools start flat, with random phases",
+        "sends": "pools send all the time, and the run keeps their spikes",
+        "noise": "those are for rate units; for noisier spikes, use smaller pools",
+        "silence": 'normalisation would amplify its noise. Use a "flat" or "frozen" lesion',
+    },
+    approximate="its beliefs are decoded from spikes",
+    stochastic=True,
+    extras=("spikes",),
+    libraries=("brian2",),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neurons(ABC):
-    """Each unit is a pool whose mean rate, in Hz, is  baseline + gain * p^exponent.  Beliefs have exponent 1.
+class Neurons(Pools, Dynamics):
+    """The base of what `simulate` takes as `neurons=`."""
+
+    argument = "neurons"
+
+    @property
+    def supports(self) -> Support:
+        return _SUPPORT
+
+    def engine(self, experiment: Experiment) -> SpikingEngine:
+        return SpikingEngine(experiment)
+
+
+# `leak` is (1 - exp(-dt / the neuron's time constant)) / dt, with which an Euler step is exact.
+# The refractory period lasts until `release`: Brian2's own mechanism would take a third of the whole run's time.
+_LIF = """
+dv/dt = leak * (drive - v) * int(t >= release) : volt
+drive : volt
+release : second
+leak : Hz (constant)
+pause : second (constant)
+late_decay : 1 (constant)
+"""
+# The threshold was crossed part of the way through the step, and the refractory period ends part of the way through
+# another. Starting from where those two remainders would take the potential makes the intervals exact at any dt.
+_LIF_RESET = """
+v = drive - (drive - v_rest) * late_decay * clip((drive - v) / (drive - v_threshold + tiny), 0, 1)
+release = t + pause
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LIF(Neurons):
+    """Leaky integrate-and-fire neurons, for `simulate(..., neurons=)`.
+
+    Each unit is a pool whose mean rate, in Hz, is  baseline + gain * p^exponent.  Beliefs have exponent 1.
 
     pool          neurons for each unit
     baseline      Hz at probability 0
@@ -35,83 +85,15 @@ class Neurons(ABC):
     readout       beliefs are decoded from the last so many seconds; by default, half the time since the last change
     dt            the time step, in seconds
     target        "numpy", "cython", or "auto", which compiles only for jobs that are long enough to repay it
-    """
+    membrane      the membrane time constant, in seconds
+    refractory    seconds. A neuron that fires at s times its pool's mean rate has both times divided by s
+    potentials    names or patterns of the populations whose membrane potentials are recorded
+    probes        how many neurons of each of their pools
 
-    pool: int
-    baseline: float
-    gain: float = PEAK_RATE
-    exponent: float
-    spread: float
-    synapse: float = 0.01
-    interneurons: bool = False
-    readout: float | None = None
-    dt: float = 0.001
-    target: str = "auto"
-
-    def __post_init__(self) -> None:
-        checks.whole_number("pool", self.pool, least=1)
-        checks.number("baseline", self.baseline, least=0)
-        checks.number("gain", self.gain, above=0)
-        checks.number("exponent", self.exponent, least=0.01, most=1)
-        checks.number("spread", self.spread, least=0, below=1)
-        checks.number("dt", self.dt, least=1e-6)
-        checks.number("synapse", self.synapse, least=self.dt)
-        checks.one_of("target", self.target, TARGETS)
-        if not isinstance(self.interneurons, bool):
-            raise CortexBPError(f"interneurons must be True or False, not {self.interneurons!r}")
-        if self.readout is not None:
-            checks.number("readout", self.readout, least=self.dt)
-        self._check()
-        memory.require(32.0 * self.pool, f"a pool of {self.pool:,} neurons", "Use smaller pools")
-        rates = self.scales * (self.baseline + self.gain * self.ceiling)
-        if (loads := rates * self.shortest_intervals).max() >= 1:
-            raise CortexBPError(
-                f"some neurons would fire at {rates[loads.argmax()]:.0f} Hz, but their spikes are at least "
-                f"{self.shortest_intervals[loads.argmax()]:g} s apart; lower the gain, or shorten dt or refractory"
-            )
-
-    def _check(self) -> None:  # noqa: B027
-        """Refuse wrong values of a model's own fields."""
-
-    @property
-    def shortest_intervals(self) -> Floats:
-        """(pool,): the seconds from each neuron's spike to the first step in which it can spike again."""
-        return np.full(self.pool, self.dt)
-
-    @property
-    @abstractmethod
-    def jitter(self) -> float:
-        """About the standard deviation, in Hz, of the synaptic trace of a pool that codes a tiny probability."""
-
-    @property
-    def ceiling(self) -> float:
-        """The largest value of p^exponent that a pool can code."""
-        return HEADROOM if self.interneurons else 1.0
-
-    @property
-    def scales(self) -> Floats:
-        """(pool,): each neuron's rate over its pool's. Unequal rates keep a pool from locking in step."""
-        return np.asarray(1 + self.spread * (2 * np.arange(self.pool) + 1 - self.pool) / self.pool)
-
-    def steps(self, seconds: float) -> int:
-        """The time steps that cover so many seconds."""
-        return math.ceil(seconds / self.dt - 1e-6)
-
-    def simulate(self, experiment: Experiment) -> "SpikingRun":
-        """What `cb.simulate` calls."""
-        from cortexbp.engines.spiking.driver import run_spikes
-
-        return run_spikes(experiment)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LIF(Neurons):
-    """Leaky integrate-and-fire neurons. The fields of `Neurons`, and:
-
-    membrane    the membrane time constant, in seconds
-    refractory  seconds. A neuron that fires at s times its pool's mean rate has both times divided by s
-    potentials  names or patterns of the populations whose membrane potentials are recorded
-    probes      how many neurons of each of their pools
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, neurons=cb.LIF(), duration=1, seed=1)
+    >>> round(run.beliefs["R"]["yes"], 2)
+    0.06
     """
 
     pool: int = 50
@@ -122,6 +104,10 @@ class LIF(Neurons):
     refractory: float = 0.002
     potentials: str | tuple[str, ...] = ()
     probes: int = 1
+
+    fires_regularly, drive_unit = True, "volt"
+    # The potential that the input would hold: the inverse of the neuron's rate curve.
+    drive_code = "pool_drive = v_rest + v_span / (1 - exp(dead_time - membrane_rate / (rate + slowest)))"
 
     def _check(self) -> None:
         checks.number("membrane", self.membrane, least=self.dt)
@@ -139,20 +125,79 @@ class LIF(Neurons):
         return np.asarray((np.ceil(self.refractory / self.scales / self.dt - 1e-6) + 1) * self.dt)
 
     @property
-    def jitter(self) -> float:
-        return 0.12 / (self.synapse * math.sqrt(self.pool))
+    def probed_names(self) -> tuple[str, ...]:
+        return tuple(self.potentials)
+
+    @property
+    def probed_cells(self) -> Sequence[int]:
+        """Spread evenly through the pool, and the middle one if it is alone."""
+        return [(2 * probe + 1) * self.pool // (2 * self.probes) for probe in range(self.probes)]
+
+    @property
+    def cell_parameters(self) -> dict[str, Floats]:
+        """(pool,) each. With both of its times divided by s, a neuron fires s times as fast on any drive."""
+        membrane, refractory = self.membrane / self.scales, self.refractory / self.scales
+        return {
+            "leak": -np.expm1(-self.dt / membrane) / self.dt,
+            "pause": self.shortest_intervals - self.dt / 2,
+            "late_decay": np.exp((refractory + self.dt - self.shortest_intervals) / membrane),
+        }
+
+    def constants(self, brian: Any) -> dict[str, Any]:
+        return {
+            "membrane_rate": brian.Hz / self.membrane,
+            "dead_time": self.refractory / self.membrane,
+            "v_rest": REST * brian.mV,
+            "v_threshold": THRESHOLD * brian.mV,
+            "v_span": (THRESHOLD - REST) * brian.mV,
+            "slowest": 1e-9 * brian.Hz,
+            "tiny": 1e-15 * brian.mV,
+        }
+
+    def group(self, brian: Any, rates: Floats, uniform: Floats, **options: Any) -> Any:
+        events = {"threshold": "v > v_threshold and t >= release", "reset": _LIF_RESET}
+        group = brian.NeuronGroup(len(rates), _LIF, "euler", **events, **options)
+        # An even spread of phases is not an even spread of potentials.
+        rising = (1 / np.maximum(rates, 1.0) - self.refractory) / self.membrane
+        group.v_ = 1e-3 * (REST + (THRESHOLD - REST) * np.expm1(-uniform[0] * rising) / np.expm1(-rising))
+        group.set_states({name: np.resize(one, len(rates)) for name, one in self.cell_parameters.items()}, units=False)
+        return group
+
+
+# Time rescaling: a spike is due when the integrated rate reaches an exponential variate. Each neuron has its own
+# Park-Miller generator, so that its spikes depend neither on the target nor on what else is simulated.
+_POISSON = """
+dwait/dt = -scale * drive : 1
+drive : Hz
+stream : 1
+scale : 1 (constant)
+"""
+_MODULUS = 2**31 - 1
+_POISSON_RESET = f"""
+stream = stream * 48271.0 - {_MODULUS}.0 * floor(stream * 48271.0 / {_MODULUS}.0)
+wait -= log(stream / {_MODULUS}.0)
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoissonNeurons(Neurons):
-    """Neurons that fire as inhomogeneous Poisson processes. See `Neurons` for the fields."""
+    """Neurons that fire as inhomogeneous Poisson processes. The fields are those of `LIF`, up to `target`.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> cb.simulate(circuit, {"W": "yes"}, neurons=cb.PoissonNeurons(pool=100), duration=0.2).neuron_count
+    2800
+    """
 
     pool: int = 400
     baseline: float = 0.0
     exponent: float = 0.5
     spread: float = 0.0
 
-    @property
-    def jitter(self) -> float:
-        spike = 1 / (4 * self.synapse * self.pool)
-        return math.sqrt(spike * (self.baseline + spike))
+    fires_regularly, drive_unit, drive_code = False, "Hz", "pool_drive = rate"
+
+    def group(self, brian: Any, rates: Floats, uniform: Floats, **options: Any) -> Any:
+        group = brian.NeuronGroup(len(rates), _POISSON, "euler", threshold="wait < 0", reset=_POISSON_RESET, **options)
+        group.wait, group.stream = -np.log1p(-uniform[0]), 1 + np.floor(uniform[1] * (_MODULUS - 1))
+        group.scale = np.resize(self.scales, len(rates))
+        return group

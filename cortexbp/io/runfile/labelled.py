@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import padded
-from cortexbp.io.runfile.contents import PER_TRIAL
-from cortexbp.io.runfile.stored import DYNAMICS
 from cortexbp.model import Variables
-from cortexbp.results import Run
+from cortexbp.run.outcome import ARRAYS, Outcome
 from cortexbp.version import __version__
 
 if TYPE_CHECKING:
@@ -22,30 +20,29 @@ _TRACE_NAMES = {"beliefs": "belief_traces", "messages": "message_traces", "resid
 _IF_ONLY_SOME = {name: f"recorded_{name}" for name in ("variable", "state", "state_name")}
 
 
-def settings(run: Run) -> dict[str, str]:
+def settings(outcome: Outcome, summary: str) -> dict[str, str]:
     """How a run was made, in words. A loaded run keeps the versions that made it."""
-    experiment, circuit = run.experiment, run.circuit
+    experiment, circuit = outcome.experiment, outcome.experiment.circuit
     given = {
-        "model": run.model.name,
-        "status": run.status,
-        "summary": run.summary,
+        "model": circuit.model.name,
+        "status": outcome.status,
+        "summary": summary,
+        "approximate": outcome.beliefs.approximate,
         "clusters": circuit.clusters,
         "budget": circuit.budget,
         "perturbations": "; ".join(
             f"{one} from {one.start:g} s{f' to {one.stop:g} s' if one.stop else ''}" for one in circuit.perturbations
         ),
-        **{
-            name: getattr(experiment, name)
-            for name in (*DYNAMICS, "mode", "code", "max_sweeps", "tol", "duration", "seed")
-        },
-        **{f"{name}_version": version for name, version in versions(run).items()},
+        experiment.dynamics.argument: experiment.dynamics,
+        **{name: getattr(experiment, name) for name in ("mode", "code", "max_sweeps", "tol", "duration", "seed")},
+        **{f"{name}_version": version for name, version in versions(outcome).items()},
     }
     return {name: storable(str(value)) for name, value in given.items() if value is not None and value != ""}
 
 
-def versions(run: Run) -> dict[str, str]:
-    libraries = ["numpy", "scipy", "numba", *["brian2"] * (run.experiment.neurons is not None)]
-    return getattr(run, "versions", None) or {
+def versions(outcome: Outcome) -> dict[str, str]:
+    libraries = ["numpy", "scipy", "numba", *outcome.experiment.supports.libraries]
+    return outcome.versions or {
         "cortexbp": __version__,
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in libraries},
@@ -57,28 +54,25 @@ def storable(text: str) -> str:
     return text.replace("\0", r"\0").encode(errors="backslashreplace").decode()
 
 
-def labelled(run: Run) -> "xr.Dataset":
+def labelled(outcome: Outcome, summary: str) -> "xr.Dataset":
     import xarray as xr
 
-    variables, evidence = run.model.variables, run.evidence
-    width = int(variables.cardinalities.max())
+    evidence, impossible = outcome.evidence, outcome.beliefs.impossible
+    variables, width = evidence.variables, int(evidence.variables.cardinalities.max())
     memory.require(24.0 * len(evidence) * len(variables) * width, "saving these beliefs", "Save fewer trials")
-    values = padded(run.beliefs.flat, variables.offsets)
-    values[run.impossible] = np.nan  # NetCDF's missing value.
-    data: dict[str, Any] = {"beliefs": (("trial", "variable", "state"), values)}
-    for name in PER_TRIAL:
-        if (column := np.array(run.statuses) if name == "status" else run.per_trial(name)) is not None:
-            if column.dtype.kind == "f":
-                column = np.where(run.impossible, np.nan, column)
-            dims = ("trial", "variable")[: column.ndim]
-            data["end_time" if name == "time" else name] = (
-                dims,
-                column[:, : len(variables)] if column.ndim > 1 else column,
+    data: dict[str, Any] = {"status": ("trial", np.array(outcome.statuses))}
+    for name in ARRAYS:
+        if name not in ("status", "impossible", "log_rates") and (values := outcome.array(name)) is not None:
+            values = padded(values, variables.offsets) if name in ("beliefs", "uncertainty") else values.copy()
+            # NaN is NetCDF's missing value, and -1 is no state.
+            values[impossible] = (
+                np.nan if values.dtype.kind == "f" else -1 if name == "assignment" else values[impossible]
             )
+            data["end_time" if name == "time" else name] = ("trial", "variable", "state")[: values.ndim], values
     dataset = xr.Dataset(data, _names(variables, width))
     if not evidence.batch:
         dataset = dataset.isel(trial=0)
-    if (traces := run.traces) is not None:
+    if (traces := outcome.traces) is not None:
         traces = traces.drop_vars(["trial", "impossible"], errors="ignore")
         names = {**_TRACE_NAMES, "updates": "updates_sent"}
         if "beliefs" in traces and tuple(traces["variable"].values.tolist()) == variables.names:
@@ -87,13 +81,21 @@ def labelled(run: Run) -> "xr.Dataset":
             names |= _IF_ONLY_SOME
         dataset = dataset.merge(traces.rename({old: new for old, new in names.items() if old in traces.variables}))
     if evidence.batch:
-        dataset = dataset.assign_coords(
-            trial=_trials(evidence.ids or range(len(evidence))), impossible=("trial", run.impossible)
-        )
+        # A label gives way to a result of the same name.
+        labels = {
+            f"label_{name}" if name in dataset.variables else name: cells
+            for name, cells in (evidence.labels or {}).items()
+        }
+        coords = {storable(name).replace("/", "_"): ("trial", _column(cells)) for name, cells in labels.items()}
+        coords |= {
+            "trial": ("trial", _column(evidence.ids or range(len(evidence)))),
+            "impossible": ("trial", impossible),
+        }
+        dataset = dataset.assign_coords(coords)
     for key, variable in list(dataset.variables.items()):
         if variable.dtype.kind in "UO" and storable(text := "".join(variable.values.ravel().tolist())) != text:
             dataset[key] = (variable.dims, np.vectorize(storable)(variable.values))
-    return dataset.assign_attrs(settings(run))
+    return dataset.assign_attrs(settings(outcome, summary))
 
 
 def _names(variables: Variables, width: int) -> dict[str, Any]:
@@ -113,7 +115,10 @@ def _names(variables: Variables, width: int) -> dict[str, Any]:
     return {"variable": names, "state": np.arange(width), "state_name": (("variable", "state"), table[kinds])}
 
 
-def _trials(ids: Any) -> NDArray[Any]:
-    """Whole numbers stay so, and any other labels become text."""
-    whole = all(isinstance(one, int | np.integer) and abs(int(one)) < 2**63 for one in ids)
-    return np.array(ids, dtype=np.int64) if whole else np.array(list(map(str, ids)), dtype=object)
+def _column(cells: Any) -> NDArray[Any]:
+    """Numbers stay so, and any other labels become text."""
+    if all(isinstance(one, int | np.integer) and abs(int(one)) < 2**63 for one in cells):
+        return np.array(cells, dtype=np.int64)
+    if all(isinstance(one, float | None) or (isinstance(one, int) and abs(one) < 2**53) for one in cells):
+        return np.array(cells, dtype=float)
+    return np.array(["" if one is None else str(one) for one in cells], dtype=object)

@@ -1,7 +1,7 @@
 """The NetCDF file of a run: labelled results at the root, and what `load` needs in one group."""
 
+import io
 import json
-import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,22 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util import memory
-from cortexbp._util.files import PathLike, real_path, replacing
+from cortexbp._util.files import PathLike, check_writable, real_path, replacing
+from cortexbp._util.interrupts import deferred_interrupt
 from cortexbp.errors import CortexBPError
-from cortexbp.io.runfile.contents import TRACES, describe, rebuild
 from cortexbp.io.runfile.labelled import labelled, versions
-from cortexbp.io.runfile.packing import Packer, Unpacker
+from cortexbp.io.runfile.migrations import from_format_1
+from cortexbp.io.runfile.saved import Saved
+from cortexbp.io.runfile.schema import FORMAT, TRACES, describe, outcome_of
+from cortexbp.io.runfile.values import Encoder, decode
 from cortexbp.model.factors import located
-from cortexbp.results import Run
+from cortexbp.run.outcome import Outcome
 
-FORMAT = 1
 _FORMAT_KEY, _GROUP, _DESCRIPTION = "cortexbp_format", "cortexbp", "description"
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5")
 
 
 def check_name(path: PathLike) -> None:
-    """Refuse a file name that `save` would refuse, so that callers can do so before long work."""
+    """Refuse a file name that `write` would refuse, so that callers can do so before long work."""
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise CortexBPError(
             f"cannot write {path}: a run is saved as NetCDF, so the name must end in .nc "
@@ -34,19 +36,25 @@ def check_name(path: PathLike) -> None:
         )
 
 
-def save(run: Run, path: PathLike) -> None:
+def write(outcome: Outcome, summary: str, path: PathLike) -> None:
     """Write a run, with all that decided it. A failure leaves an existing file as it was."""
     import xarray as xr
 
     check_name(path)
-    packer, root = Packer(), labelled(run)
-    description = json.dumps({**describe(run, packer), "versions": versions(run)}, separators=(",", ":"))
-    arrays = {_DESCRIPTION: np.frombuffer(description.encode(), np.uint8), **packer.pools()}
+    check_writable(path)
+    encoder, root = Encoder(), labelled(outcome, summary).assign_attrs({_FORMAT_KEY: FORMAT})
+    description = json.dumps(encoder.encode(describe(outcome, versions(outcome))), separators=(",", ":"))
+    arrays = {_DESCRIPTION: np.frombuffer(description.encode(), np.uint8), **encoder.pools()}
     checksum = _checksum(arrays | {name: root[name].values for name in TRACES if name in root})
     group = xr.Dataset({name: (f"{name}_index", array) for name, array in arrays.items()}, attrs={"crc32": checksum})
+    memory.require(2.0 * (root.nbytes + group.nbytes), "saving this run", "Record less, or save fewer trials")
+    # HDF5 can crash the process when a write fails, and loses a Ctrl-C that comes while it calls back into Python.
+    with deferred_interrupt():
+        contents = io.BytesIO()
+        root.to_netcdf(contents, engine="h5netcdf")  # type: ignore[call-overload]
+        group.to_netcdf(contents, mode="a", group=_GROUP, engine="h5netcdf")  # type: ignore[call-overload]
     with replacing(path) as temporary:
-        root.assign_attrs({_FORMAT_KEY: FORMAT}).to_netcdf(temporary, engine="h5netcdf")
-        group.to_netcdf(temporary, mode="a", group=_GROUP, engine="h5netcdf")
+        temporary.write_bytes(contents.getbuffer())
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
@@ -56,10 +64,8 @@ def _checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
     return checksum
 
 
-def load(path: PathLike) -> Run:
-    """Read a run that `run.save` wrote. Its `versions` name the libraries that made it."""
-    if not isinstance(path, str | os.PathLike):
-        raise CortexBPError(f"load takes the path of a file, not {path!r:.80}")
+def read(path: PathLike) -> Saved:
+    """The outcome in a file of any format so far."""
     try:
         with real_path(path).open("rb") as file:
             start = file.read(len(_HDF5_MAGIC))
@@ -71,17 +77,15 @@ def load(path: PathLike) -> Run:
                 "this is not a run that cortexbp saved (cb.read reads models)" if start else "the file is empty"
             )
         try:
-            arrays = _arrays(real_path(path))
+            version, arrays = _contents(real_path(path))
             description = json.loads(arrays[_DESCRIPTION].tobytes())
-            run = rebuild(description, Unpacker(arrays), arrays)
+            return outcome_of((from_format_1 if version == 1 else decode)(description, arrays), arrays)
         except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
             raise CortexBPError(f"the file is damaged or cut short ({error})") from error
-    run.versions = description["versions"]
-    return run
 
 
-def _arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """Only numbers are read: HDF5 keeps strings in a heap with no checksum, and damage there can hang it."""
+def _contents(path: Path) -> tuple[int, dict[str, NDArray[Any]]]:
+    """The format and the arrays. No strings are read: HDF5 has no checksum for those, and damage can hang it."""
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -101,4 +105,4 @@ def _arrays(path: Path) -> dict[str, NDArray[Any]]:
         arrays = {name: one[()] for name, one in stored.items()}
         if _checksum(arrays) != np.ravel(group.attrs["crc32"])[0]:
             raise ValueError("its contents do not match their checksum")
-    return arrays
+    return version, arrays

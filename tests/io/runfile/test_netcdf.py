@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from cortexbp.io.runfile.packing import known_classes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cortexbp as cb
 from cortexbp.circuit.wiring import Wiring
-from cortexbp.io.runfile.packing import known_classes
 from cortexbp.run.experiment import Experiment
 from tests.support import random_loopy
 

@@ -7,9 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from cortexbp.engines.rate.kernels.lanes import LANES, lanes
-from cortexbp.engines.rate.kernels.parts import Number, Pointer, Real, implement, inline
-from cortexbp.engines.rate.kernels.wide import promote, to_float, wide, wide_power
+from cortexbp.engines.rate.kernels.decorators import Number, Pointer, Real, implement, inline
+from cortexbp.engines.rate.kernels.extended_float import extended, extended_power, promote, to_float
+from cortexbp.engines.rate.kernels.simd import LANES, lanes
 
 
 def _select(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
@@ -46,7 +46,7 @@ def if_less(a: Number, b: Number, then: Number, otherwise: Number) -> Number:
 
 
 def real(value: Number) -> Real:
-    """A wide number as the nearest float; anything else as it is."""
+    """An extended number as the nearest float; anything else as it is."""
 
 
 def power(value: Number, exponent: float) -> Number:
@@ -54,18 +54,20 @@ def power(value: Number, exponent: float) -> Number:
 
 
 def _if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    if wide in (a, b, then, otherwise):
+    if extended in (a, b, then, otherwise):
         return lambda a, b, then, otherwise: then if a < b else otherwise
     return lambda a, b, then, otherwise: select(a, b, then, otherwise)
 
 
 def _real(value: Any) -> Any:
-    return (lambda value: to_float(value)) if value == wide else lambda value: value
+    return (lambda value: to_float(value)) if value == extended else lambda value: value
 
 
 def _power(value: Any, exponent: Any) -> Any:
-    if value == wide:
-        return lambda value, exponent: wide_power(value, exponent) if value.mantissa else promote(1.0 * (exponent == 0))
+    if value == extended:
+        return lambda value, exponent: (
+            extended_power(value, exponent) if value.mantissa else promote(1.0 * (exponent == 0))
+        )
     # Damping is most often a half, and a root is many times faster than a power.
     return lambda value, exponent: (
         root(value) if exponent == 0.5 else select(0.0, value, raised(value, exponent), 1.0 * (exponent == 0))

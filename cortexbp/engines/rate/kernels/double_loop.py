@@ -13,10 +13,10 @@ import numpy as np
 from cortexbp._util.arrays import Ints
 from cortexbp._util.compiling import kernel
 from cortexbp.engines.rate.kernels.arithmetic import normalise, power
-from cortexbp.engines.rate.kernels.nodes import plant_trees, product
-from cortexbp.engines.rate.kernels.parts import Pointer, routine
-from cortexbp.engines.rate.kernels.plan import count_send, present_target, receive
-from cortexbp.engines.rate.kernels.state import CHANGE, Net, Shaping
+from cortexbp.engines.rate.kernels.cavities import build_hub_trees, product
+from cortexbp.engines.rate.kernels.decorators import Pointer, routine
+from cortexbp.engines.rate.kernels.schedule_state import count_send, current_drive, send
+from cortexbp.engines.rate.kernels.state import CHANGE, PerturbationArrays, Workspace
 
 ROUND = np.dtype([("sweeps", np.int64), ("first_change", np.float64)], align=True)
 
@@ -41,19 +41,20 @@ def loop_degrees(first_edge: Ints, edge_factor: Ints, edge_node: Ints, first: In
 
 
 @routine
-def _adapt(plan: Any, net: Net, index: int) -> None:
-    node, belief, share = net.graph.nodes[index], net.scratch, plan.slow_share[index]
+def _reweight_input(schedule: Any, work: Workspace, index: int) -> None:
+    """Set a node's input to its evidence times (q / B)^(1 - 1/d)."""
+    node, belief, share = work.graph.nodes[index], work.scratch, schedule.slow_share[index]
     if share:
-        product(net, node, -1, net.evidence, belief)
+        product(work, node, -1, work.evidence, belief)
         normalise(belief, node.size)
     for unit in range(node.size):
-        value, slow = net.evidence[node.row + unit], plan.slow[node.row + unit]
+        value, slow = work.evidence[node.row + unit], schedule.slow[node.row + unit]
         if share and slow > 0.0 and belief[unit] > 0.0:
             value *= power(slow / belief[unit], share)
-        net.inputs[node.row + unit] = value
+        work.inputs[node.row + unit] = value
 
 
-class Adapting(NamedTuple):
+class DoubleLoopState(NamedTuple):
     node_edges: Pointer
     slow_share: Pointer  # (N,): 1 - 1/d
     slow: Pointer  # q, by node row
@@ -61,29 +62,29 @@ class Adapting(NamedTuple):
     most_sweeps: int
     settled: float
 
-    def sweep(self, net: Net, shaping: Shaping | None, horizon: float, tol: float) -> bool:
-        graph, state = net.graph, self.round[0]
-        backward = net.clock[0].sweeps % 2
+    def sweep(self, work: Workspace, effects: PerturbationArrays | None, horizon: float, tol: float) -> bool:
+        graph, state = work.graph, self.round[0]
+        backward = work.clock[0].sweeps % 2
         for step in range(graph.node_count):
             index = graph.node_count - 1 - step if backward else step
             for slot in range(graph.nodes[index].degree):
                 edge = self.node_edges[graph.nodes[index].first + slot]
-                receive(net, shaping, edge, present_target(net, shaping, edge))
-                count_send(net, edge)
-            _adapt(self, net, index)
+                send(work, effects, edge, current_drive(work, effects, edge))
+                count_send(work, edge)
+            _reweight_input(self, work, index)
         state.sweeps += 1
         if state.sweeps == 1:
-            state.first_change = net.tally[CHANGE]
-        if state.sweeps >= self.most_sweeps or net.tally[CHANGE] <= self.settled * state.first_change:
+            state.first_change = work.totals[CHANGE]
+        if state.sweeps >= self.most_sweeps or work.totals[CHANGE] <= self.settled * state.first_change:
             state.sweeps = 0
             for index in range(graph.node_count):
                 node = graph.nodes[index]
-                product(net, node, -1, net.inputs, self.slow + node.row)
+                product(work, node, -1, work.inputs, self.slow + node.row)
                 normalise(self.slow + node.row, node.size)
-                _adapt(self, net, index)
+                _reweight_input(self, work, index)
         return True
 
-    def restart(self, net: Net, shaping: Shaping | None) -> None:
-        plant_trees(net)
-        for index in range(net.graph.node_count):
-            _adapt(self, net, index)
+    def restart(self, work: Workspace, effects: PerturbationArrays | None) -> None:
+        build_hub_trees(work)
+        for index in range(work.graph.node_count):
+            _reweight_input(self, work, index)

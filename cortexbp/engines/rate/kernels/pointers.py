@@ -1,6 +1,6 @@
 """Arrays as bare pointers: one register each, no bounds, and an item type that follows the array.
 
-float64 (n,) holds floats; float64 (n, LANES) holds `lanes`; complex128 holds `wide` numbers; and int32
+float64 (n,) holds floats; float64 (n, LANES) holds `lanes`; complex128 holds `extended` numbers; and int32
 (n, LANES) holds `addresses`, with which each lane reads and writes a place of its own.
 """
 
@@ -12,9 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from cortexbp.engines.rate.kernels.lanes import LANES, VECTOR, greatest, lane, lanes
-from cortexbp.engines.rate.kernels.parts import Pointer, Real, implement
-from cortexbp.engines.rate.kernels.wide import wide
+from cortexbp.engines.rate.kernels.decorators import Pointer, Real, implement
+from cortexbp.engines.rate.kernels.extended_float import extended
+from cortexbp.engines.rate.kernels.simd import LANES, VECTOR, greatest, lane, lanes
 
 INDEX = ir.IntType(64)
 
@@ -59,7 +59,7 @@ def _converted(kind: Any) -> Any:
         raise TypeError("kernels take contiguous arrays")
     if kind.ndim == 2:
         return PointerType(lanes if kind.dtype == types.float64 else addresses)
-    return PointerType(wide if kind.dtype == types.complex128 else kind.dtype)
+    return PointerType(extended if kind.dtype == types.complex128 else kind.dtype)
 
 
 def _pointers(context: Any, fields: Any) -> Any:

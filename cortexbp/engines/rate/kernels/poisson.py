@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cortexbp.engines.rate.kernels.chance import exponential
-from cortexbp.engines.rate.kernels.nodes import plant_trees
-from cortexbp.engines.rate.kernels.parts import Pointer, inline
-from cortexbp.engines.rate.kernels.plan import count_send, present_target, receive
-from cortexbp.engines.rate.kernels.queue import Queue, set_priority
-from cortexbp.engines.rate.kernels.state import Net, Shaping
+from cortexbp.engines.rate.kernels.cavities import build_hub_trees
+from cortexbp.engines.rate.kernels.decorators import Pointer, inline
+from cortexbp.engines.rate.kernels.priority_queue import Queue, set_priority
+from cortexbp.engines.rate.kernels.rng import exponential
+from cortexbp.engines.rate.kernels.schedule_state import count_send, current_drive, send
+from cortexbp.engines.rate.kernels.state import PerturbationArrays, Workspace
 
-# Drives under way wait in a ring of `room` slots, from `slot` in `arrivals` and from `row` in `Net.flight`.
-LINE = np.dtype(
+# Drives under way wait in a ring of `room` slots, from `slot` in `arrivals` and from `row` in `Workspace.delay_buffer`.
+MESSAGE_CLOCK = np.dtype(
     [(name, np.float64) for name in ("rate", "delay", "fires")]
     + [(name, np.int32) for name in ("room", "slot", "row", "head", "waiting")],
     align=True,
@@ -21,47 +21,47 @@ LINE = np.dtype(
 
 
 @inline
-def _enqueue(plan: Any, edge: int) -> None:
-    line = plan.lines[edge]
-    arrives = plan.arrivals[line.slot + line.head] if line.waiting else math.inf
-    set_priority(plan.queue, edge, -min(line.fires, arrives))
+def _enqueue(schedule: Any, edge: int) -> None:
+    own = schedule.clocks[edge]
+    arrives = schedule.arrivals[own.slot + own.head] if own.waiting else math.inf
+    set_priority(schedule.queue, edge, -min(own.fires, arrives))
 
 
-class Clocks(NamedTuple):
+class PoissonState(NamedTuple):
     queue: Queue  # by minus the time of each edge's next event
-    lines: Pointer
+    clocks: Pointer
     arrivals: Pointer
     key: int
 
-    def sweep(self, net: Net, shaping: Shaping | None, horizon: float, tol: float) -> bool:
-        clock = net.clock[0]
-        end = (clock.sweeps + 1) * net.sweep_updates
+    def sweep(self, work: Workspace, effects: PerturbationArrays | None, horizon: float, tol: float) -> bool:
+        clock = work.clock[0]
+        end = (clock.sweeps + 1) * work.sweep_updates
         while clock.updates < end:
             edge, now = self.queue.winners[1], -self.queue.priorities[1]
             if now > horizon:
                 clock.time = horizon
                 return False
             clock.time = now
-            line, size = self.lines[edge], net.graph.edges[edge].size
+            own, size = self.clocks[edge], work.graph.edges[edge].size
             # A ring is made so long that it should never fill. If it does, its oldest drive arrives early.
-            if line.waiting and (now < line.fires or line.waiting == line.room):
-                wanted, arrived = net.flight + (line.row + line.head * size), True
-                line.head, line.waiting = (line.head + 1) % line.room, line.waiting - 1
+            if own.waiting and (now < own.fires or own.waiting == own.room):
+                drive, arrived = work.delay_buffer + (own.row + own.head * size), True
+                own.head, own.waiting = (own.head + 1) % own.room, own.waiting - 1
             else:
-                wanted, arrived = present_target(net, shaping, edge), line.room == 0
-                line.fires = now + exponential(self.key, clock.updates) / line.rate
-                count_send(net, edge)
+                drive, arrived = current_drive(work, effects, edge), own.room == 0
+                own.fires = now + exponential(self.key, clock.updates) / own.rate
+                count_send(work, edge)
             if arrived:
-                receive(net, shaping, edge, wanted)
+                send(work, effects, edge, drive)
             else:
-                tail = (line.head + line.waiting) % line.room
-                self.arrivals[line.slot + tail], line.waiting = now + line.delay, line.waiting + 1
+                tail = (own.head + own.waiting) % own.room
+                self.arrivals[own.slot + tail], own.waiting = now + own.delay, own.waiting + 1
                 for unit in range(size):
-                    net.flight[line.row + tail * size + unit] = wanted[unit]
+                    work.delay_buffer[own.row + tail * size + unit] = drive[unit]
             _enqueue(self, edge)
         return True
 
-    def restart(self, net: Net, shaping: Shaping | None) -> None:
-        plant_trees(net)
-        for edge in range(net.graph.edge_count):
+    def restart(self, work: Workspace, effects: PerturbationArrays | None) -> None:
+        build_hub_trees(work)
+        for edge in range(work.graph.edge_count):
             _enqueue(self, edge)

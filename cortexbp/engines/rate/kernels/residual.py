@@ -2,109 +2,113 @@
 
 from typing import Any, NamedTuple
 
-from cortexbp.engines.rate.kernels.factors import distance, target
-from cortexbp.engines.rate.kernels.nodes import cavity, plant_trees, skipping
-from cortexbp.engines.rate.kernels.parts import Pointer, inline, routine
-from cortexbp.engines.rate.kernels.plan import count_send, receive
+from cortexbp.engines.rate.kernels.cavities import build_hub_trees, cavity, index_skipping
+from cortexbp.engines.rate.kernels.decorators import Pointer, inline, routine
+from cortexbp.engines.rate.kernels.messages import distance, message_drive
 from cortexbp.engines.rate.kernels.pointers import prefetch
-from cortexbp.engines.rate.kernels.queue import Queue, set_priority
-from cortexbp.engines.rate.kernels.state import Net, Shaping
+from cortexbp.engines.rate.kernels.priority_queue import Queue, set_priority
+from cortexbp.engines.rate.kernels.schedule_state import count_send, send
+from cortexbp.engines.rate.kernels.state import PerturbationArrays, Workspace
 
 
 @inline
-def _rank(plan: Any, net: Net, edge: int) -> None:
-    place = net.graph.edges[edge]
+def _rank(schedule: Any, work: Workspace, edge: int) -> None:
+    place = work.graph.edges[edge]
     row = place.row
-    set_priority(plan.queue, edge, distance(net.cells + row, plan.wanted + row, plan.cavities + row, place.size))
+    set_priority(
+        schedule.queue, edge, distance(work.rates + row, schedule.drive + row, schedule.cavities + row, place.size)
+    )
 
 
 @inline
-def _reconsider(plan: Any, net: Net, shaping: Shaping | None, index: int, skip: int) -> None:
+def _recompute_factor(
+    schedule: Any, work: Workspace, effects: PerturbationArrays | None, index: int, skip: int
+) -> None:
     """Recompute and rank the messages of a factor, except that on edge `skip`."""
-    factor, weights = net.graph.factors[index], -1
+    factor, weights = work.graph.factors[index], -1
     for port in range(factor.arity - (skip >= 0)):
-        edge = skipping(factor.edge + port, skip)
-        place = net.graph.edges[edge]
-        wanted = target(net, shaping, factor, edge, plan.cavities + factor.row, place.weights != weights)
+        edge = index_skipping(factor.edge + port, skip)
+        place = work.graph.edges[edge]
+        drive = message_drive(work, effects, factor, edge, schedule.cavities + factor.row, place.weights != weights)
         weights = place.weights
         for unit in range(place.size):
-            plan.wanted[place.row + unit] = wanted[unit]
-        _rank(plan, net, edge)
+            schedule.drive[place.row + unit] = drive[unit]
+        _rank(schedule, work, edge)
 
 
 @inline
-def _pass_on(plan: Any, net: Net, shaping: Shaping | None, index: int, skip: int) -> None:
+def _propagate_from(schedule: Any, work: Workspace, effects: PerturbationArrays | None, index: int, skip: int) -> None:
     """Follow a change at a node through its cavities, except that on edge `skip`."""
-    node, skipped_slot = net.graph.nodes[index], net.graph.edges[skip].slot if skip >= 0 else -1
+    node, skipped_slot = work.graph.nodes[index], work.graph.edges[skip].slot if skip >= 0 else -1
     for slot in range(node.degree - (skip >= 0)):
-        edge = plan.node_edges[node.first + skipping(slot, skipped_slot)]
-        cavity(net, shaping, edge, net.inputs, plan.cavities + net.graph.edges[edge].row)
-        _reconsider(plan, net, shaping, net.graph.edges[edge].factor, edge)
+        edge = schedule.node_edges[node.first + index_skipping(slot, skipped_slot)]
+        cavity(work, effects, edge, work.inputs, schedule.cavities + work.graph.edges[edge].row)
+        _recompute_factor(schedule, work, effects, work.graph.edges[edge].factor, edge)
 
 
 @routine
-def _reconsider_all(plan: Any, net: Net, shaping: Shaping | None) -> None:
-    graph = net.graph
+def _recompute_all(schedule: Any, work: Workspace, effects: PerturbationArrays | None) -> None:
+    graph = work.graph
     for edge in range(graph.edge_count):
-        cavity(net, shaping, edge, net.inputs, plan.cavities + graph.edges[edge].row)
+        cavity(work, effects, edge, work.inputs, schedule.cavities + graph.edges[edge].row)
     for index in range(graph.factor_count):
-        _reconsider(plan, net, shaping, index, -1)
-    for item in range(graph.edge_count, plan.queue.items):
-        set_priority(plan.queue, item, -1.0)
+        _recompute_factor(schedule, work, effects, index, -1)
+    for item in range(graph.edge_count, schedule.queue.items):
+        set_priority(schedule.queue, item, -1.0)
 
 
 @inline
-def _look_ahead(plan: Any, net: Net, index: int) -> None:
+def _look_ahead(schedule: Any, work: Workspace, index: int) -> None:
     """Fetch at once what passing on from a node will need, so that the cache misses overlap."""
-    graph, node = net.graph, net.graph.nodes[index]
+    graph, node = work.graph, work.graph.nodes[index]
     for slot in range(0 if node.tree else node.degree):
-        edge = plan.node_edges[node.first + slot]
+        edge = schedule.node_edges[node.first + slot]
         place = graph.edges[edge]
         prefetch(graph.factors + place.factor)
         prefetch(graph.weights + place.weights)
-        prefetch(net.cells + place.row)
-        prefetch(plan.cavities + place.row)
-        prefetch(plan.wanted + place.row)
-        prefetch(plan.queue.priorities + (plan.queue.items + edge))
-        prefetch(plan.queue.winners + (plan.queue.items + edge))
+        prefetch(work.rates + place.row)
+        prefetch(schedule.cavities + place.row)
+        prefetch(schedule.drive + place.row)
+        prefetch(schedule.queue.priorities + (schedule.queue.items + edge))
+        prefetch(schedule.queue.winners + (schedule.queue.items + edge))
 
 
-class Greedy(NamedTuple):
+class ResidualState(NamedTuple):
     """Passing on each message into a hub would take time quadratic in its degree. So a hub waits in the queue
     itself, after the edges, with the largest change that it has taken divided by its degree."""
 
     queue: Queue
     node_edges: Pointer
     cavities: Pointer
-    wanted: Pointer
+    drive: Pointer
 
-    def sweep(self, net: Net, shaping: Shaping | None, horizon: float, tol: float) -> bool:
-        graph, queue, sent = net.graph, self.queue, 0
-        while sent < net.sweep_updates:
+    def sweep(self, work: Workspace, effects: PerturbationArrays | None, horizon: float, tol: float) -> bool:
+        graph, queue, sent = work.graph, self.queue, 0
+        while sent < work.sweep_updates:
             if queue.priorities[1] < tol:
-                _reconsider_all(self, net, shaping)
+                _recompute_all(self, work, effects)
                 if queue.priorities[1] < tol:
                     break
             item, change = queue.winners[1], queue.priorities[1]
             index, skip = item - graph.edge_count, -1
             if index < 0:
                 place = graph.edges[item]
-                index, skip = place.node, item if shaping is None else -1
-                _look_ahead(self, net, index)
-                receive(net, shaping, item, self.wanted + place.row)
-                count_send(net, item)
+                index, skip = place.node, item if effects is None else -1
+                _look_ahead(self, work, index)
+                send(work, effects, item, self.drive + place.row)
+                count_send(work, item)
                 sent += 1
-            if item < graph.edge_count and (net.keep or shaping is not None):
-                _rank(self, net, item)
+            if item < graph.edge_count and (work.damping or effects is not None):
+                _rank(self, work, item)
             else:
                 set_priority(queue, item, 0.0 if item < graph.edge_count else -1.0)
             node, hub = graph.nodes[index], graph.edge_count + index
             if node.tree and item != hub:
                 set_priority(queue, hub, max(change / node.degree, queue.priorities[queue.items + hub]))
             else:
-                _pass_on(self, net, shaping, index, skip)
+                _propagate_from(self, work, effects, index, skip)
         return True
 
-    def restart(self, net: Net, shaping: Shaping | None) -> None:
-        plant_trees(net)
-        _reconsider_all(self, net, shaping)
+    def restart(self, work: Workspace, effects: PerturbationArrays | None) -> None:
+        build_hub_trees(work)
+        _recompute_all(self, work, effects)

@@ -1,4 +1,4 @@
-"""The arrays that kernels work on. `rate.layout`, `rate.packing` and `rate.job` fill them.
+"""The arrays that kernels work on. `rate.layout`, `rate.packed_layout` and `rate.block` fill them.
 
 A *row* holds one number, which may have lanes. Where lanes are factors, a factor, edge or node below stands
 for LANES alike ones.
@@ -8,43 +8,43 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cortexbp.engines.rate.kernels.parts import Pointer
+from cortexbp.engines.rate.kernels.decorators import Pointer
 
 
 def _int32s(names: str) -> np.dtype[np.void]:
     return np.dtype([(name, np.int32) for name in names.split()], align=True)
 
 
-# `code` to `code_end` lists a factor's branches in runs that differ only at the last port. Each run is: its
-# length, the unit at every other port, then the last port's units. Units count from the factor's first row.
-FACTOR = _int32s("edge arity row rows code code_end lanes")
+# `kind` is a position in `Graph.kinds`, and `code` to `code_end` are the integers in which that kind describes it.
+FACTOR = _int32s("edge arity row rows kind code code_end lanes")
 # `slot` is the edge's place among those of its node, and `weights` the position of its first weight.
 EDGE = _int32s("row size weights factor node slot")
 # A hub keeps a binary tree of partial products from row `tree`; other nodes have 0 there.
 NODE = _int32s("row size first degree tree")
 SPAN = _int32s("row size")
 CLOCK = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("sweeps", "updates", "changes", "frames", "buffered", "sends", "cursor", "last_live_epoch")
-    ]
+    [(name, np.int64) for name in ("sweeps", "updates", "changes", "frames", "buffered", "sends", "cursor")]
     + [(name, np.float64) for name in ("time", "unsettled_at")],
     align=True,
 )
 
-# The rows of `Net.tally`.
+# The rows of `Workspace.totals`.
 ACTIVE = 0  # 1 until the trial stops
-DEAD = 1  # 1 once its evidence has proved impossible
+IMPOSSIBLE = 1  # 1 once its evidence has proved impossible
 LAST_CHANGE = 2
 RESIDUAL = 3
 UPDATES = 4
 TIME = 5
-CHANGE = 6  # the largest relative change so far in this sweep, with a row for each thread
+EVIDENCE_SINCE = 6  # when its evidence last changed before it proved impossible
+CHANGE = 7  # the largest relative change so far in this sweep, with a row for each thread
 MOST_THREADS = 4  # on one sweep; beyond a few, memory is the limit
-TALLIES = CHANGE + MOST_THREADS
+TOTAL_ROWS = CHANGE + MOST_THREADS
 
 
 class Graph(NamedTuple):
+    """The circuit, which no run changes."""
+
+    kinds: Any  # a tuple with the kernel of each kind of factor, such as `tables.TableKernel()`
     factors: Pointer
     edges: Pointer
     nodes: Pointer
@@ -54,33 +54,35 @@ class Graph(NamedTuple):
     factor_count: int
     edge_count: int
     node_count: int
-    cavity_row: int  # `cells` holds messages, then cavities from here, beliefs from twice this, then hubs' trees
+    cavity_row: int  # `rates` holds messages, then cavities from here, beliefs from twice this, then hubs' trees
     factor_room: int  # the most rows of any factor
     node_room: int  # the most that any node or factor needs for its running products
 
 
-class Net(NamedTuple):
+class Workspace(NamedTuple):
+    """The state of one block of trials, and the options that the inner loops need."""
+
     graph: Graph
-    cells: Pointer
+    rates: Pointer
     evidence: Pointer  # likelihood times bias, for each node's rows
     inputs: Pointer  # what multiplies the cavities: the same array, except in a double loop
-    flight: Pointer  # drives that are under way on delayed projections
+    delay_buffer: Pointer  # drives that are under way on delayed projections
     scratch: Pointer
-    tally: Pointer
+    totals: Pointer
     clock: Pointer
     sent: Pointer  # which edge was sent,
     sent_at: Pointer  # and when
-    flight_rows: int
+    delay_rows: int
     send_room: int  # 0 unless sends are recorded
     sweep_updates: int
-    keep: float  # the share of the old rate that an update keeps
+    damping: float  # the share of the old rate that an update keeps
     maximise: bool
     log_code: bool
-    watch: bool  # whether to tally CHANGE
+    tracks_change: bool  # whether to total CHANGE
     thread: int = 0
 
 
-class Shaping(NamedTuple):
+class PerturbationArrays(NamedTuple):
     """`circuit.effects.Effects`, with what else varies by population. Kernels take None in its place if they can."""
 
     shaped: Pointer
@@ -91,14 +93,14 @@ class Shaping(NamedTuple):
     echo: Pointer
     noise: Pointer
     count_noise: Pointer
-    keep: Pointer  # (E,), in place of `Net.keep`
+    damping: Pointer  # (E,), in place of `Workspace.damping`
     lag: Pointer  # (E,) delays in sweeps
-    lag_row: Pointer  # (E,): where each edge's ring starts in `Net.flight`
+    lag_row: Pointer  # (E,): where each edge's ring starts in `Workspace.delay_buffer`
     silences: bool
     key: int = 0  # of this trial's noise
 
 
-class Changes(NamedTuple):
+class EvidenceChanges(NamedTuple):
     """From `times[k]` on, evidence row `rows[j]` is `values[k * width + j]`."""
 
     times: Pointer  # ends with infinity
@@ -107,10 +109,10 @@ class Changes(NamedTuple):
     width: int
 
 
-class Frames(NamedTuple):
+class FrameArrays(NamedTuple):
     """Room for `capacity` frames of `width` floats: the normalised rates of the recorded populations."""
 
-    spans: Pointer  # where each population is in `Net.cells`,
+    spans: Pointer  # where each population is in `Workspace.rates`,
     places: Pointer  # and where it goes in a frame: an integer, or an address for each lane
     values: Pointer
     change: Pointer
@@ -121,15 +123,15 @@ class Frames(NamedTuple):
     every: float  # seconds; 0 if nothing is recorded
 
 
-class Arrays(NamedTuple):
-    plan: Any
-    net: Net
-    shaping: Shaping | None
-    changes: Changes
-    frames: Frames
+class KernelArrays(NamedTuple):
+    schedule: Any  # its state: see `schedule_state`
+    work: Workspace
+    effects: PerturbationArrays | None
+    changes: EvidenceChanges
+    frames: FrameArrays
 
 
-class Limits(NamedTuple):
+class KernelLimits(NamedTuple):
     until: float = 0.0
     sweeps: int = 0
     tol: float = 0.0  # 0 never stops early

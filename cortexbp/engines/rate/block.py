@@ -1,0 +1,263 @@
+"""One block of trials on the kernels: its arrays, and how they are moved over a segment."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from cortexbp._util import memory
+from cortexbp._util.arrays import AppendOnly, Floats, Ints, log, log_normalised, ranges
+from cortexbp.circuit.effects import FROZEN
+from cortexbp.engines.rate.chunks import Chunks
+from cortexbp.engines.rate.frame_buffer import FrameBuffer, frame_map
+from cortexbp.engines.rate.kernels import state as rows_of
+from cortexbp.engines.rate.kernels.main_loop import advance
+from cortexbp.engines.rate.kernels.rng import stream_key
+from cortexbp.engines.rate.kernels.state import (
+    ACTIVE,
+    EvidenceChanges,
+    KernelArrays,
+    KernelLimits,
+    PerturbationArrays,
+    Workspace,
+)
+from cortexbp.engines.rate.number_types import FACTOR_LANES, NumberType
+from cortexbp.engines.rate.setup import DIFFERS_BY_TRIAL, RateSetup, layout_of
+from cortexbp.run.engine import FOREVER, BlockState, Segment
+from cortexbp.run.timeline import INSTANT, Timeline
+from cortexbp.run.windows import Window
+
+_NO_INTS, _NO_FLOATS, _NEVER = np.empty(0, dtype=np.int64), np.empty(0), np.array([math.inf])
+
+
+class TrialBlock(BlockState):
+    """Moving it may raise FloatingPointError, after which its trials must start again in safer numbers."""
+
+    def __init__(self, setup: RateSetup, trials: range, numbers: NumberType, frame_time: float) -> None:
+        self.setup, self.trials, self.numbers = setup, trials, numbers
+        self.layout = layout = layout_of(setup.circuit, numbers is FACTOR_LANES)
+        graph, experiment, spec = layout.graph, setup.experiment, setup.spec
+        self.schedule, self.buffer = spec.make_state(numbers), setup.frame_buffer(layout, numbers, frame_time)
+        self.window_start: float | None = None  # of the window in force; None until the block is first moved
+        self.effects: PerturbationArrays | None = None
+        self._window_is_new = False  # until the kernel has taken note of it
+        self._sends = AppendOnly[tuple[Ints, Floats]]()
+        rates, totals = numbers.empty(layout.rows), numbers.reals(rows_of.TOTAL_ROWS)
+        totals[ACTIVE] = totals[rows_of.LAST_CHANGE] = 1
+        rates[graph.cavity_row : 2 * graph.cavity_row] = 1  # Unused lanes are never written, but are read.
+        likelihoods = setup.padded(experiment.history.first.likelihoods[trials.start : trials.stop])
+        units = layout.node_units(slice(None))
+        try:
+            evidence, self._in_range = setup.inputs(numbers, likelihoods[:, units], units), True
+        except FloatingPointError:
+            evidence, self._in_range = numbers.empty(0), False
+        self.work = Workspace(
+            graph=graph,
+            rates=rates,
+            evidence=evidence,
+            inputs=evidence.copy() if spec.reweights else evidence,
+            delay_buffer=numbers.empty(setup.delay_rows),
+            scratch=numbers.empty(2 * graph.factor_room + graph.node_room),
+            totals=totals,
+            clock=np.zeros(1, rows_of.CLOCK),
+            sent=_NO_INTS,
+            sent_at=_NO_FLOATS,
+            delay_rows=setup.delay_rows,
+            send_room=0,
+            sweep_updates=setup.wiring.edges,
+            damping=spec.damping if isinstance(spec.damping, float) else 0.0,
+            maximise=experiment.mode == "max",
+            log_code=experiment.code == "log",
+            tracks_change=spec.reweights or experiment.record is not None,
+        )
+        self._set_messages(experiment.initial)
+        if experiment.record is not None and experiment.record.sends and not spec.synchronous:
+            self._grow_sends()
+
+    def _set_messages(self, initial: Any) -> None:
+        wiring, graph, rates = self.setup.wiring, self.layout.graph, self.work.rates
+        rates[: graph.cavity_row].T[:] = self.layout.flat_rates
+        if initial is not None and wiring.edges:
+            if isinstance(initial, str):
+                keys = (stream_key(self.setup.experiment.seed, "initial", trial) for trial in self.trials)
+                initial = np.array([np.random.default_rng(key).lognormal(0, 2, wiring.message_units) for key in keys])
+            elif len(initial) > 1:
+                initial = initial[self.trials.start : self.trials.stop]
+            given = np.ones((len(initial), graph.cavity_row * self.layout.width))
+            given[:, self.layout.message_addresses] = np.exp(log_normalised(log(initial), wiring.edge_offsets))
+            rates[: graph.cavity_row] = self.numbers.encode(given)
+        if self.work.delay_rows and (slots := self.setup.spec.delay_slots) is not None:
+            starts, sizes = np.repeat(wiring.edge_offsets[:-1], slots), np.repeat(wiring.edge_sizes, slots)
+            self.work.delay_buffer[:] = rates[ranges(starts, sizes)]
+
+    @property
+    def clock(self) -> Any:
+        return self.work.clock[0]
+
+    @property
+    def time(self) -> float:
+        return float(self.work.clock["time"][0])
+
+    @property
+    def sweeps(self) -> int:
+        return int(self.work.clock["sweeps"][0])
+
+    @property
+    def impossible_from(self) -> Floats:
+        totals = self.totals()
+        return np.where(totals[:, rows_of.IMPOSSIBLE], totals[:, rows_of.EVIDENCE_SINCE], math.inf)
+
+    def copy(self, recording: bool = True) -> Self:
+        """A block that can go on without changing this one."""
+        twin, work = copy.copy(self), self.work
+        # The circuit's own layout, since an unpickled one has writable weights, which kernels take as another type.
+        twin.layout = layout_of(self.setup.circuit, self.numbers is FACTOR_LANES)
+        window = self.setup.windows.after(self.window_start or 0.0)
+        copies: dict[int, Any] = {id(work.graph): self.setup.graph(window, twin.layout)}
+        copies |= {id(work.sent): work.sent, id(work.sent_at): work.sent_at}
+        for rows in (work.rates, work.evidence, work.scratch):
+            copies[id(rows)] = self.numbers.empty(len(rows))  # deepcopy would not align them.
+            copies[id(rows)][:] = rows
+        twin.work, twin.schedule = copy.deepcopy((work, self.schedule), copies)
+        twin.buffer = copy.copy(self.buffer)
+        if not recording:
+            twin.work, twin.buffer.frames = twin.work._replace(send_room=0), self.buffer.frames._replace(every=0.0)
+        if twin.buffer.frames.every:
+            twin._grow_frames(room=0)
+        if twin.work.send_room:
+            twin._grow_sends()
+        return twin
+
+    def advance(self, segment: Segment) -> None:
+        if not self._in_range:
+            raise FloatingPointError
+        changes = self._changes(segment.timeline)
+        if len(segment.timeline.times) or not segment.tol:  # Trials that had converged must go on.
+            self.work.totals[ACTIVE] = 1
+        self.work.clock["changes"] = 0
+        if segment.window.start != self.window_start:
+            self._open(segment.window, changes)
+        self._run(changes, segment.until, segment.sweeps, segment.tol, segment.frames, segment.report)
+
+    def run_on(self, until: float, tol: float) -> None:
+        """Go on until this time or residual, with the evidence and perturbations held as they are."""
+        self.clock["changes"], self.work.totals[ACTIVE] = 0, 1
+        self._run(self._no_changes, until, FOREVER, tol)
+
+    def trace_on(self, populations: Ints, sweeps: int, tol: float) -> Floats:
+        """`run_on`, and give these populations' rates after each sweep's time: (trials, sweeps or fewer, units)."""
+        every, trials = self.setup.spec.sweep_time, len(self.trials)
+        self.buffer = FrameBuffer(frame_map(self.layout, self.numbers, populations), self.numbers, every, trials)
+        first = math.floor((self.time + INSTANT) / every + 1e-6) + 1
+        self.clock["frames"], self.clock["buffered"] = first, 0
+        self._grow_frames(room=sweeps + 1)
+        self.run_on((first + sweeps - 1) * every, tol)
+        return self.buffer.read(int(self.clock["buffered"]), trials)[0][0][:, :-1]
+
+    @property
+    def _no_changes(self) -> EvidenceChanges:
+        return EvidenceChanges(_NEVER, _NO_INTS, self.work.evidence, 0)
+
+    def _changes(self, timeline: Timeline) -> EvidenceChanges:
+        """A timeline as rows of the evidence. A packed row also holds variables that do not change."""
+        if not len(timeline.times):
+            return self._no_changes
+        setup, layout = self.setup, self.layout
+        addresses = np.arange(layout.node_rows * layout.width)[layout.belief_addresses]
+        rows = np.unique(addresses[timeline.units] // layout.width)
+        units = np.asarray(layout.node_units(rows))
+        steady = setup.padded(timeline.first.likelihoods)
+        values, moving = np.repeat(steady[:, None, units], len(timeline.times), axis=1), np.isin(units, timeline.units)
+        values[..., moving] = timeline.values[..., timeline.units.searchsorted(units[moving])].swapaxes(0, 1)
+        encoded = setup.inputs(self.numbers, values.reshape(len(values), -1), np.tile(units, len(timeline.times)))
+        return EvidenceChanges(np.append(timeline.times, math.inf), rows, encoded, len(rows))
+
+    def _open(self, window: Window, changes: EvidenceChanges) -> None:
+        """Switch to a window's weights and perturbations."""
+        work, graph = self.work, self.setup.graph(window, self.layout)
+        work = work if graph is work.graph else work._replace(graph=graph)
+        effects = self.setup.perturbation_arrays(window, self.layout)
+        if effects is not None and window.features & DIFFERS_BY_TRIAL:
+            effects = effects._replace(key=stream_key(self.setup.experiment.seed, "noise", self.trials[0]))
+            if "freezing" in window.features:
+                if self.window_start is None:  # Nothing has computed the cavities and beliefs yet.
+                    frames = self.buffer.frames._replace(every=0.0)
+                    advance(KernelArrays(self.schedule, work, effects, changes, frames), KernelLimits())
+                held = np.where(effects.held == FROZEN, np.exp(self.log_rates()[0]), effects.held)
+                effects = effects._replace(held=held)
+        self.work, self.effects, self._window_is_new, self.window_start = work, effects, True, window.start
+
+    def _run(
+        self,
+        changes: EvidenceChanges,
+        until: float,
+        sweeps: int,
+        tol: float,
+        frames: int = 0,
+        report: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        """Call the kernel chunk by chunk, and make room for what it records in between. See `Segment`."""
+        spec, chunks = self.setup.spec, Chunks(self.setup, self.numbers)
+        limits = until, sweeps, tol, 0.0 if spec.own_clock else spec.sweep_time, spec.memory
+        while True:
+            if self.buffer.frames.every and self.clock["buffered"] == self.buffer.frames.capacity:
+                # Two more than the frames due: one for the final rates, and one for rounding.
+                self._grow_frames(max(frames + 2 - int(self.clock["frames"]), 2) if frames else None)
+            if self.work.send_room and self.clock["sends"] + self.work.sweep_updates > self.work.send_room:
+                self._grow_sends()
+            arrays = KernelArrays(self.schedule, self.work, self.effects, changes, self.buffer.frames)
+            done, self._window_is_new = chunks.advance(arrays, KernelLimits(*limits, begin=self._window_is_new)), False
+            if done:
+                return
+            report(self.time)
+
+    def _grow_frames(self, room: int | None) -> None:
+        self.buffer.grow(int(self.clock["buffered"]), room)
+        self.clock["buffered"] = 0
+
+    def _grow_sends(self) -> None:
+        count, work = int(self.clock["sends"]), self.work
+        self._sends = self._sends.plus((work.sent[:count].copy(), work.sent_at[:count].copy()))
+        room = max(4096, 2 * work.sweep_updates, count + count // 2)
+        need = 48.0 * self.setup.trials * (self.clock["updates"] + room) / len(self.trials)
+        memory.require(need, "recording every message sent", "Shorten the run")
+        self.work = work._replace(sent=np.empty(room, dtype=np.int64), sent_at=np.empty(room), send_room=room)
+        self.clock["sends"] = 0
+
+    def sends(self) -> tuple[Ints, Floats]:
+        """The edge and the time of every update."""
+        count = self.clock["sends"]
+        edges, times = zip(*self._sends, (self.work.sent[:count], self.work.sent_at[:count]), strict=True)
+        return np.concatenate(edges), np.concatenate(times)
+
+    def totals(self) -> Floats:
+        """(trials, TOTAL_ROWS)."""
+        return self.numbers.per_trial(self.work.totals, len(self.trials))
+
+    def beliefs(self) -> Floats:
+        """(trials, node units), once a segment has finished."""
+        first = 2 * self.layout.graph.cavity_row
+        rows = self.work.rates[first : first + self.layout.node_rows]
+        return self.numbers.decode(rows, len(self.trials))[:, self.layout.belief_addresses]
+
+    def messages(self) -> Floats:
+        """(trials, message units)."""
+        rows = self.work.rates[: self.layout.graph.cavity_row]
+        return self.numbers.decode(rows, len(self.trials))[:, self.layout.message_addresses]
+
+    def _logs(self, first_row: int, rows: int, addresses: Ints | slice) -> Floats:
+        return self.numbers.logs(self.work.rates[first_row : first_row + rows], len(self.trials), addresses)
+
+    def log_cavities(self) -> Floats:
+        """(trials, message units), not normalised, once a segment has finished."""
+        rows = self.layout.graph.cavity_row
+        return self._logs(rows, rows, self.layout.message_addresses)
+
+    def log_rates(self) -> Floats:
+        """(trials, units), normalised, once a segment has finished."""
+        layout, rows = self.layout, self.layout.graph.cavity_row
+        messages = self._logs(0, rows, layout.message_addresses)
+        beliefs = self._logs(2 * rows, layout.node_rows, layout.belief_addresses)
+        return log_normalised(np.concatenate([messages, self.log_cavities(), beliefs], axis=1), layout.wiring.offsets)

@@ -1,0 +1,103 @@
+"""The rate engine: belief propagation in compiled kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cortexbp._util.arrays import Bools, Floats, Ints
+from cortexbp.circuit import bethe
+from cortexbp.engines.rate import lookahead
+from cortexbp.engines.rate.block import TrialBlock
+from cortexbp.engines.rate.chunks import InterruptedOutOfRange
+from cortexbp.engines.rate.kernels.state import RESIDUAL, TIME, UPDATES
+from cortexbp.engines.rate.number_types import EXTENDED, PLAIN, TRIAL_LANES
+from cortexbp.engines.rate.setup import RateSetup
+from cortexbp.run.engine import BlockFrames, Engine, Reading, Segment, StartAgain
+from cortexbp.run.experiment import Experiment
+from cortexbp.run.timeline import INSTANT
+
+
+class RateEngine(Engine[TrialBlock]):
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.setup = setup = RateSetup(experiment, self.windows, self.recorded)
+        self.block_size, self.sweep_cost = setup.numbers.most_trials, 1e-9 * setup.sweep_work
+        self.sweep_time, self.slowness = setup.spec.sweep_time, setup.spec.slowness
+        self.most_sweeps = setup.spec.most_sweeps
+
+    def init(self, trials: range) -> TrialBlock:
+        return TrialBlock(self.setup, trials, self.setup.numbers, self.frame_time)
+
+    def advance(self, state: TrialBlock, segment: Segment) -> None:
+        try:
+            state.advance(segment)
+        except (FloatingPointError, InterruptedOutOfRange) as fault:
+            # Of trials that share a vector, it may be one alone that needs extended floats.
+            numbers = PLAIN if state.numbers is TRIAL_LANES else EXTENDED
+            fresh = [TrialBlock(self.setup, range(at, at + 1), numbers, self.frame_time) for at in state.trials]
+            raise StartAgain(fresh, interrupted=isinstance(fault, InterruptedOutOfRange)) from None
+
+    def read(self, state: TrialBlock) -> Reading:
+        totals = state.totals()
+        updates, beliefs = totals[:, UPDATES].astype(np.int64), state.beliefs()[:, : self.circuit.model.variables.units]
+        sweeps = -(-updates // max(self.setup.wiring.edges, 1))
+        return Reading(beliefs, totals[:, TIME], sweeps, updates, totals[:, RESIDUAL])
+
+    def copy(self, state: TrialBlock) -> TrialBlock:
+        return state.copy()
+
+    def settled(self, state: TrialBlock, reading: Reading, tol: float) -> Bools:
+        below = super().settled(state, reading, tol)
+        return below & lookahead.stays_settled(state, tol) if self.setup.spec.memory and below.any() else below
+
+    def periods(self, state: TrialBlock, unsettled: Bools) -> Floats:
+        return lookahead.block_periods(state, unsettled)
+
+    def frames(self, state: TrialBlock, times: Floats) -> BlockFrames:
+        stretches, change, updates = state.buffer.read(state.clock["buffered"], len(state.trials))
+        values = _laid_end_to_end(stretches, len(times), final=int(np.searchsorted(times, state.time - INSTANT)))
+        # The residual of a frame is what the next whole sweep changed.
+        frames, totals = np.minimum(np.arange(len(times)), len(updates) - 1), state.totals()
+        sweeps = (np.floor if self.setup.spec.own_clock else np.ceil)(updates / max(self.setup.wiring.edges, 1))
+        following = np.searchsorted(sweeps, sweeps[frames], side="right")
+        ended = (times >= totals[:, TIME, None] - INSTANT) | (following == len(updates))
+        residual = np.where(ended, totals[:, RESIDUAL, None], change[:, following % len(updates)])
+        return BlockFrames(values, updates[frames], residual)
+
+    @property
+    def kept(self) -> None:
+        return None
+
+    def log_rates(self, state: TrialBlock) -> Floats:
+        return state.log_rates()
+
+    def log_cavities(self, state: TrialBlock) -> Floats:
+        return state.log_cavities()
+
+    def log_evidence(self, states: Sequence[TrialBlock], likelihoods: Floats) -> Floats:
+        """Minus the Bethe free energy."""
+        cavities, beliefs = [state.log_cavities() for state in states], [state.beliefs() for state in states]
+        arrays = (np.ascontiguousarray(one[0]) if len(one) == 1 else np.concatenate(one) for one in (cavities, beliefs))
+        return -bethe.free_energy(self.setup.wiring, next(arrays), next(arrays), likelihoods)
+
+    def sends(self, state: TrialBlock, trial: int) -> tuple[Ints, Floats]:
+        count, edges = int(state.totals()[trial, UPDATES]), max(self.setup.wiring.edges, 1)
+        if self.setup.spec.synchronous:
+            return np.arange(count) % edges, (np.arange(count) // edges + 1) * self.sweep_time
+        sent, times = state.sends()
+        return sent[:count], times[:count]
+
+
+def _laid_end_to_end(stretches: list[Floats], frames: int, final: int) -> Floats:
+    """(trials, frames, units). The stretches' last frame, the final rates, stands from position `final` on."""
+    last = stretches[-1]
+    if len(stretches) == 1 and last.shape[1] >= frames:  # A large recording is not copied.
+        values = last[:, :frames]
+    else:
+        values, at = np.empty((len(last), frames, last.shape[2])), 0
+        for stretch in stretches:
+            count = max(0, min(stretch.shape[1], final - at))
+            values[:, at : at + count] = stretch[:, :count]
+            at += count
+    values[:, final:] = last[:, -1:]
+    return values

@@ -1,0 +1,158 @@
+"""From messages to cavities and beliefs. Nothing is divided out, so zeros stay exact.
+
+Cavities and beliefs are left unnormalised, since whatever reads them normalises.
+"""
+
+from typing import Any
+
+from cortexbp.engines.rate.kernels.arithmetic import normalise
+from cortexbp.engines.rate.kernels.decorators import Pointer, inline, routine
+from cortexbp.engines.rate.kernels.perturbations import add_echo, shape
+from cortexbp.engines.rate.kernels.state import PerturbationArrays, Workspace
+
+_RESCALE_EVERY = 16  # messages, so that long products stay in range
+
+
+@inline
+def _update_node(work: Workspace, node: Any, size: int, inputs: Pointer) -> None:
+    """One node's belief and all its cavities. Each cavity is the product of the messages before it and after it."""
+    graph, rates, degree = work.graph, work.rates, node.degree
+    incoming, belief = graph.incoming + node.first, rates + (2 * graph.cavity_row + node.row)
+    after = work.scratch
+    before = after + size
+    messages = before + degree * size
+    for unit in range(size):
+        belief[unit] = inputs[node.row + unit]
+        after[unit] = 1.0
+    for slot in range(degree):
+        at = incoming[slot]
+        for unit in range(size):
+            message = rates[at + unit]
+            messages[slot * size + unit], before[slot * size + unit] = message, belief[unit]
+            belief[unit] *= message
+        if slot % _RESCALE_EVERY == _RESCALE_EVERY - 1:
+            normalise(belief, size)
+    cavities = rates + graph.cavity_row
+    for slot in range(degree - 1, -1, -1):
+        at = incoming[slot]
+        for unit in range(size):
+            cavities[at + unit] = before[slot * size + unit] * after[unit]
+            after[unit] *= messages[slot * size + unit]
+        if slot % _RESCALE_EVERY == _RESCALE_EVERY - 1:
+            normalise(after, size)
+
+
+@routine
+def update_cavities(
+    work: Workspace, effects: PerturbationArrays | None, inputs: Pointer, first: int, stop: int
+) -> None:
+    graph = work.graph
+    for index in range(first, stop):
+        node = graph.nodes[index]
+        if node.size == 2:
+            _update_node(work, node, 2, inputs)
+        else:
+            _update_node(work, node, node.size, inputs)
+        row = 2 * graph.cavity_row + node.row
+        shape(effects, 2 * graph.edge_count + index, row, work.rates + row, node.size)
+
+
+@inline
+def finish_cavities(work: Workspace, effects: PerturbationArrays | None) -> None:
+    if effects is not None:
+        for edge in range(work.graph.edge_count):
+            add_echo(work, effects, edge, work.rates + (work.graph.cavity_row + work.graph.edges[edge].row))
+
+
+@inline
+def update_all_cavities(work: Workspace, effects: PerturbationArrays | None, inputs: Pointer) -> None:
+    """Bring every cavity and belief up to date."""
+    update_cavities(work, effects, inputs, 0, work.graph.node_count)
+    finish_cavities(work, effects)
+
+
+@inline
+def _tree_row(work: Workspace, node: Any, position: int) -> Any:
+    """A hub's tree is a binary heap, whose leaves, from position `degree`, are the messages themselves."""
+    if position >= node.degree:
+        return work.graph.incoming[node.first + position - node.degree]
+    return node.tree + position * node.size
+
+
+@inline
+def _join(work: Workspace, node: Any, position: int) -> None:
+    product = work.rates + _tree_row(work, node, position)
+    left, right = _tree_row(work, node, 2 * position), _tree_row(work, node, 2 * position + 1)
+    for unit in range(node.size):
+        product[unit] = work.rates[left + unit] * work.rates[right + unit]
+    normalise(product, node.size)
+
+
+@routine
+def build_hub_trees(work: Workspace) -> None:
+    for index in range(work.graph.node_count):
+        node = work.graph.nodes[index]
+        if node.tree:
+            for position in range(node.degree - 1, 0, -1):
+                _join(work, node, position)
+
+
+@inline
+def update_hub_tree(work: Workspace, edge: int) -> None:
+    """Call after a message has changed."""
+    place = work.graph.edges[edge]
+    node = work.graph.nodes[place.node]
+    if node.tree:
+        position = (node.degree + place.slot) >> 1
+        while position:
+            _join(work, node, position)
+            position >>= 1
+
+
+@inline
+def index_skipping(position: int, skip: int) -> int:
+    """Count past `skip`, unless that is negative. A branch here would be mispredicted half of the time."""
+    return position + ((skip >= 0) & (position >= skip))
+
+
+@inline
+def product(work: Workspace, node: Any, skip: int, inputs: Pointer, result: Pointer) -> None:
+    """The input times every message but that in slot `skip`, or every one if that is -1."""
+    rates, size, incoming = work.rates, node.size, work.graph.incoming + node.first
+    if not node.tree:
+        for unit in range(size):
+            value = inputs[node.row + unit]
+            for other in range(node.degree - (skip >= 0)):
+                value *= rates[incoming[index_skipping(other, skip)] + unit]
+            result[unit] = value
+        return
+    whole = _tree_row(work, node, 1)
+    for unit in range(size):
+        result[unit] = inputs[node.row + unit] if skip >= 0 else inputs[node.row + unit] * rates[whole + unit]
+    position = node.degree + skip if skip >= 0 else 1
+    while position > 1:
+        row = _tree_row(work, node, position ^ 1)
+        for unit in range(size):
+            result[unit] *= rates[row + unit]
+        position >>= 1
+
+
+@inline
+def cavity(work: Workspace, effects: PerturbationArrays | None, edge: int, inputs: Pointer, result: Pointer) -> None:
+    place = work.graph.edges[edge]
+    product(work, work.graph.nodes[place.node], place.slot, inputs, result)
+    add_echo(work, effects, edge, result)
+
+
+@inline
+def gather_cavities(
+    work: Workspace, effects: PerturbationArrays | None, factor: Any, skip: int, inputs: Pointer
+) -> Pointer:
+    """A factor's present cavities, in scratch rows. That of edge `skip` is not needed, and is left at 1."""
+    cavities = work.scratch + work.graph.factor_room
+    for row in range(factor.rows):
+        cavities[row] = 1.0
+    for port in range(factor.arity - (skip >= 0)):
+        edge = index_skipping(factor.edge + port, skip)
+        cavity(work, effects, edge, inputs, cavities + (work.graph.edges[edge].row - factor.row))
+    return cavities

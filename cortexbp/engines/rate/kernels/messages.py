@@ -1,0 +1,129 @@
+"""From cavities to messages: a message's drive, its damped update, and its residual."""
+
+from typing import Any
+
+from cortexbp.circuit.effects import FAINT
+from cortexbp.engines.rate.kernels.arithmetic import if_less, larger, normalise, power, real, relative_change
+from cortexbp.engines.rate.kernels.decorators import Number, Pointer, Real, implement, inline, routine
+from cortexbp.engines.rate.kernels.perturbations import add_noise, hold, shape
+from cortexbp.engines.rate.kernels.simd import greatest, positions
+from cortexbp.engines.rate.kernels.state import ACTIVE, CHANGE, PerturbationArrays, Workspace
+
+# A rate below this that is still falling, for a state whose belief is as small, counts for less in the residual.
+# Loops of hard constraints drive such rates toward zero for ever.
+NEGLIGIBLE = 1e-20
+
+
+def kind_drives(kinds: Any, work: Workspace, factor: Any, weights: Pointer, cavities: Pointer) -> None:
+    """Call the `drives` method of a factor's kind. Only the kinds that the circuit has are compiled."""
+
+
+def _kind_drives(kinds: Any, *_: Any) -> Any:
+    last = kinds[-1].instance_class.drives
+    if len(kinds) == 1:
+        return lambda kinds, work, factor, weights, cavities: last(kinds[0], work, factor, weights, cavities)
+
+    def choose(kinds: Any, work: Workspace, factor: Any, weights: Pointer, cavities: Pointer) -> None:
+        if factor.kind == len(kinds) - 1:
+            last(kinds[-1], work, factor, weights, cavities)
+        else:
+            kind_drives(kinds[:-1], work, factor, weights, cavities)
+
+    return choose
+
+
+implement(kind_drives, _kind_drives)
+
+
+@inline
+def message_drive(
+    work: Workspace, effects: PerturbationArrays | None, factor: Any, edge: int, cavities: Pointer, fresh: bool
+) -> Pointer:
+    """The normalised rates that a message is driven toward, in scratch rows.
+
+    A kind works out all of a factor's ports at once. So when ports are taken in order, all but a `fresh` one reuse
+    the result of the port before, if their weights are the same.
+    """
+    graph, place = work.graph, work.graph.edges[edge]
+    if fresh or place.weights != graph.edges[edge - 1].weights:
+        kind_drives(graph.kinds, work, factor, graph.weights + place.weights, cavities)
+    rates = work.scratch + (place.row - factor.row)
+    normalise(rates, place.size)
+    shape(effects, edge, place.row, rates, place.size)
+    return rates
+
+
+@inline
+def _leak(rates: Pointer, drive: Pointer, size: int, damping: float, active: Real) -> None:
+    """r = damping * r + (1 - damping) * drive, in the trials that are `active`."""
+    for unit in range(size):
+        old, new = rates[unit], drive[unit]
+        if damping:
+            # A faint unit with next to no input goes straight to it. Zeros would otherwise never be exact.
+            new = if_less(new, if_less(old, FAINT, old * FAINT, 0.0), new, damping * old + (1 - damping) * new)
+        rates[unit] = if_less(0.0, active, new, old)
+
+
+@routine
+def _leak_logs(rates: Pointer, drive: Pointer, size: int, damping: float, buffer: Pointer, active: Pointer) -> None:
+    """The same in logarithms: r ~ r^damping * drive^(1 - damping)."""
+    for unit in range(size):
+        new = drive[unit]
+        buffer[unit] = new * power(rates[unit] / if_less(0.0, new, new, 1.0), damping)
+    normalise(buffer, size)
+    _leak(rates, buffer, size, 0.0, active[0])
+
+
+@inline
+def update_message(work: Workspace, effects: PerturbationArrays | None, edge: int, drive: Pointer) -> None:
+    """Move a message toward its drive, in the trials that have not stopped."""
+    place = work.graph.edges[edge]
+    rates, size = work.rates + place.row, place.size
+    if work.tracks_change:
+        change = before = work.totals[CHANGE + work.thread]
+        for unit in range(size):
+            change = larger(change, relative_change(rates[unit], drive[unit]))
+        lanes = work.graph.factors[place.factor].lanes
+        work.totals[CHANGE + work.thread] = if_less(positions(change), lanes, change, before)
+    damping = work.damping if effects is None else effects.damping[edge]
+    buffer, active = work.scratch + 2 * work.graph.factor_room, work.totals + ACTIVE
+    if work.log_code and damping:
+        _leak_logs(rates, drive, size, damping, buffer, active)
+    else:
+        _leak(rates, drive, size, damping, active[0])
+    if effects is not None:
+        if effects.noise[edge] or effects.count_noise[edge]:
+            add_noise(work, effects, edge, rates)
+        if effects.shaped[edge]:
+            for unit in range(size):
+                buffer[unit] = rates[unit]
+            hold(effects.held + place.row, buffer, size)
+            _leak(rates, buffer, size, 0.0, active[0])
+
+
+@inline
+def overlap(cavity: Pointer, drive: Pointer, size: int) -> Number:
+    """The normaliser of the factor's belief. Zero proves the evidence impossible."""
+    total = cavity[0] * drive[0]
+    for unit in range(1, size):
+        total += cavity[unit] * drive[unit]
+    return total
+
+
+@inline
+def distance(rates: Pointer, drive: Pointer, cavity: Pointer, size: int) -> Real:
+    """The residual of one message: the largest relative change that an undamped update would make."""
+    worst, lowest = relative_change(rates[0], drive[0]), rates[0]
+    for unit in range(1, size):
+        worst = larger(worst, relative_change(rates[unit], drive[unit]))
+        lowest = if_less(rates[unit], lowest, rates[unit], lowest)
+    if greatest(real(if_less(lowest, NEGLIGIBLE, 1.0, 0.0))) == 0:
+        return worst
+    total = overlap(cavity, drive, size)
+    worst *= 0.0
+    for unit in range(size):
+        rate = rates[unit]
+        belief = if_less(0.0, total, cavity[unit] * rate, 1.0) / if_less(0.0, total, total, 1.0)
+        weight = real(if_less(larger(rate, belief), NEGLIGIBLE, larger(rate, belief), NEGLIGIBLE) / NEGLIGIBLE)
+        worst = larger(worst, relative_change(rate, drive[unit]) * if_less(drive[unit], rate, weight, 1.0))
+    return worst

@@ -1,0 +1,74 @@
+"""Judging a block by what a copy of it goes on to do, with its evidence and perturbations held as they ended."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, ranges
+from cortexbp.engines.rate.block import TrialBlock
+from cortexbp.engines.rate.kernels.state import ACTIVE
+from cortexbp.run.status import FIRST_LOOK, periods, search_length
+
+_AT_REST = 1e-6  # the residual at which a copy has plainly come to a fixed point
+_WATCHED = 32  # messages
+_MOST_RATES = 2**22  # recorded at a time
+
+
+def stays_settled(block: TrialBlock, tol: float) -> bool:
+    """Whether the residual stays below `tol` until every drive that is under way has arrived."""
+    spec, now = block.setup.spec, block.time
+    if not block.work.totals[ACTIVE].any():  # It stopped by itself, which it does only then.
+        return True
+    twin = block.copy(recording=False)
+    with suppress(FloatingPointError):
+        twin.run_on(now + spec.memory + 2 * spec.sweep_time, tol)
+    return bool(twin.clock["unsettled_at"] <= now)
+
+
+def block_periods(block: TrialBlock, unsettled: Bools) -> Floats:
+    """(trials,) seconds, or 0."""
+    twin, spec = block.copy(recording=False), block.setup.spec
+    length = search_length(block.sweeps, spec.slowness)
+    with suppress(FloatingPointError):  # Rates that leave the range of floats are drifting.
+        if (effects := twin.effects) is not None and (effects.noise.any() or effects.count_noise.any()):
+            # Noise would come back by chance. Without it, the copy first needs time to reach its cycle.
+            twin.effects = effects._replace(noise=0 * effects.noise, count_noise=0 * effects.count_noise)
+            if _comes_to_rest(twin, length):
+                return np.zeros(len(unsettled))
+        before = twin.messages().copy()
+        if not _comes_to_rest(twin, 2 if spec.own_clock else 1):
+            watched = _most_moved(twin, np.abs(twin.messages() - before))
+            found = periods(watched.shape[1], _onward(twin, watched, length), unsettled)
+            return np.where(twin.totals()[:, ACTIVE] > 0, found, 0.0)
+    return np.zeros(len(unsettled))
+
+
+def _comes_to_rest(twin: TrialBlock, sweeps: int) -> bool:
+    twin.run_on(twin.time + sweeps * twin.setup.spec.sweep_time, _AT_REST)
+    return not twin.work.totals[ACTIVE].any()
+
+
+def _most_moved(twin: TrialBlock, moved: Floats) -> Ints:
+    """(trials, watched): the messages that have moved most. A trial's own alone decide its status, in any batch."""
+    by_edge = per_segment(np.add, moved, twin.setup.wiring.edge_offsets)
+    count = min(_WATCHED, by_edge.shape[1])
+    return np.sort(np.argpartition(-by_edge, count - 1, axis=1)[:, :count])
+
+
+def _onward(twin: TrialBlock, watched: Ints, length: int) -> Iterator[tuple[float, Floats]]:
+    """Ever longer stretches (trials, sweeps, watched), in which a fixed mixture of its units stands for a message."""
+    edges, columns = np.unique(watched, return_inverse=True)
+    sizes, every = twin.setup.wiring.edge_sizes[edges], twin.setup.spec.sweep_time
+    mixture, offsets = np.cos(2.4 * ranges(0 * sizes, sizes)), offsets_of(sizes)
+    seen, most = 0, max(1, _MOST_RATES // (len(mixture) * twin.numbers.most_trials))
+    while seen < length and twin.work.totals[ACTIVE].any():
+        count = min(max(FIRST_LOOK, seen), most, length - seen)
+        rates = twin.trace_on(edges, count, _AT_REST)
+        seen += rates.shape[1]
+        yield (
+            seen * every,
+            np.take_along_axis(
+                per_segment(np.add, rates * mixture, offsets), columns.reshape(len(watched), 1, -1), axis=2
+            ),
+        )

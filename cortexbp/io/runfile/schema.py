@@ -1,0 +1,242 @@
+"""What a run file holds, under names of its own. docs/files.md lists them.
+
+Each `_describe` function has its inverse below it. A change to either needs a new `FORMAT`, and a migration.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cortexbp._util.arrays import AppendOnly, Floats, Ints
+from cortexbp.circuit import Circuit, Perturbation
+from cortexbp.circuit.factor_kinds import TableGroup
+from cortexbp.circuit.naming import Naming
+from cortexbp.circuit.wiring import Conjunction, Wiring
+from cortexbp.io.runfile.saved import Saved, StandIn
+from cortexbp.io.runfile.values import Section, is_storable
+from cortexbp.model import BayesNet, Evidence, FactorGraph, MarkovNet, Variables
+from cortexbp.model.factors import Block
+from cortexbp.model.gates import Gate
+from cortexbp.run.experiment import Dynamics, Experiment
+from cortexbp.run.outcome import ARRAYS, Outcome
+from cortexbp.run.recording import Recording, is_belief
+from cortexbp.run.support import Support
+from cortexbp.run.timeline import History, Part, Timeline
+
+FORMAT = 2
+TRACES = ("belief_traces", "message_traces")  # The recorded rates are kept once, in the labelled part of the file.
+MODELS: dict[str, type[FactorGraph]] = {
+    "bayesian network": BayesNet,
+    "markov network": MarkovNet,
+    "factor graph": FactorGraph,
+}
+SETTINGS = ("seed", "mode", "code", "max_sweeps", "tol", "duration", "record", "initial")
+_LONGEST_REPR = 2000
+Stored = Mapping[str, Any]
+
+
+def describe(outcome: Outcome, versions: dict[str, str]) -> Section:
+    experiment, recording = outcome.experiment, outcome.recording
+    return Section(
+        versions=versions,
+        model=_describe_model(experiment.circuit.model),
+        circuit=_describe_circuit(experiment.circuit),
+        perturbations=[_describe_option(one, "perturb") for one in experiment.circuit.perturbations],
+        inputs=_describe_history(experiment.history),
+        dynamics=_describe_option(experiment.dynamics, experiment.dynamics.argument),
+        settings=Section({name: getattr(experiment, name) for name in SETTINGS}),
+        results=Section(
+            {name: outcome.array(name) for name in ARRAYS},
+            final_likelihoods=outcome.evidence.likelihoods,
+            interrupted=outcome.interrupted,
+            kept_populations=outcome.kept,
+            extras={name: outcome.extra(name) for name in outcome.extras},
+        ),
+        recording=recording
+        and Section(
+            populations=recording.populations,
+            times=recording.times,
+            updates=recording.updates,
+            residual=recording.residual,
+        ),
+    )
+
+
+def outcome_of(stored: Stored, traces: Mapping[str, Floats]) -> Saved:
+    circuit = _circuit(stored["circuit"], _model(stored["model"])).perturbed(map(_option, stored["perturbations"]))
+    history, results = _history(stored["inputs"], circuit.model.variables), stored["results"]
+    settings = {name: stored["settings"][name] for name in SETTINGS}
+    return Saved(
+        Experiment(circuit, history, _option(stored["dynamics"]), **settings),
+        replace(history.first, likelihoods=results["final_likelihoods"]),
+        results["interrupted"],
+        stored["versions"],
+        {name: results.get(name) for name in ARRAYS},
+        results["kept_populations"],
+        results["extras"],
+        stored["recording"] and _recording(stored["recording"], circuit, len(history.first), traces),
+    )
+
+
+def _describe_option(option: Any, argument: str) -> Any:
+    """The option itself, or words for it if it holds a user's code."""
+    if is_storable(option):
+        return option
+    name = option.stands_for if isinstance(option, StandIn) else type(option).__name__
+    words = Section(class_name=name, text=repr(option)[:_LONGEST_REPR], argument=argument)
+    if isinstance(option, Perturbation):
+        words |= {"start": option.start, "stop": option.stop}
+    if isinstance(option, Dynamics) and argument not in ("perturb", "evidence"):
+        supports = option.supports
+        words["supports"] = [sorted(supports.features), supports.approximate, supports.stochastic]
+    return words
+
+
+def _option(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    support = None
+    if "supports" in stored:
+        features, approximate, stochastic = stored["supports"]
+        support = Support(stored["class_name"], frozenset(features), approximate=approximate, stochastic=stochastic)
+    window = {"start": stored.get("start", 0.0), "stop": stored.get("stop")}
+    return StandIn(stored["class_name"], stored["text"], stored["argument"], support, **window)
+
+
+def _describe_model(model: FactorGraph) -> Section:
+    return Section(
+        kind=next(name for name, kind in MODELS.items() if isinstance(model, kind)),
+        name=str(model.name),
+        states=None
+        if model.variables.is_numbered
+        else [[name, list(states)] for name, states in model.variables.items()],
+        cardinalities=model.variables.cardinalities,
+        tables=[Section(scopes=block.scopes, tables=block.tables, ids=block.ids) for block in model.blocks],
+        gates=[
+            Section(scope=one.scope, effects=one.effects, leak=one.leak, descending=one.descending)
+            for one in model.gates
+        ],
+    )
+
+
+def _model(stored: Stored) -> FactorGraph:
+    variables = (
+        Variables.numbered(stored["cardinalities"]) if stored["states"] is None else Variables(dict(stored["states"]))
+    )
+    blocks = [Block(one["scopes"], one["tables"], one["ids"]) for one in stored["tables"]]
+    for block in blocks:
+        if (block.scopes < 0).any() or (variables.cardinalities[block.scopes] != block.tables.shape[1:]).any():
+            raise ValueError("a table does not fit its variables")
+    gates = [Gate(one["scope"], one["effects"], one["leak"], one["descending"]) for one in stored["gates"]]
+    return MODELS[stored["kind"]].from_blocks(variables, blocks, gates=gates, name=stored["name"])
+
+
+def _describe_circuit(circuit: Circuit) -> Section:
+    """As wired. Stored rates are numbered by the wiring, so loading never wires again."""
+    wiring = circuit.wiring
+    return Section(
+        model_without_gates=_describe_model(circuit.naming.model) if circuit.model.gates else None,
+        clusters=circuit.clusters,
+        budget=circuit.budget,
+        node_offsets=wiring.node_offsets,
+        log_bias=wiring.log_bias,
+        log_constant=wiring.log_constant,
+        first_edge=wiring.first_edge,
+        edge_node=wiring.edge_node,
+        homes=wiring.homes,
+        groups=[Section(factors=one.factors, branches=one.branches, weights=one.weights) for one in wiring.groups],
+        conjunctions=[Section(variables=one.variables, states=one.states) for one in wiring.conjunctions],
+    )
+
+
+def _circuit(stored: Stored, model: FactorGraph) -> Circuit:
+    tabulated = _model(stored["model_without_gates"]) if stored["model_without_gates"] else model
+    wiring = Wiring(
+        *(stored[name] for name in ("node_offsets", "log_bias", "log_constant", "first_edge", "edge_node")),
+        groups=tuple(TableGroup(one["factors"], one["weights"], one["branches"]) for one in stored["groups"]),
+        homes=stored["homes"],
+        conjunctions=[Conjunction(one["variables"], one["states"]) for one in stored["conjunctions"]],
+    )  # type: ignore[misc]
+    if not _fits(wiring, tabulated.variables):
+        raise ValueError("the circuit does not fit its model")
+    return Circuit(model, Naming(tabulated, wiring, stored["clusters"]), stored["budget"])
+
+
+def _within(positions: Ints, counts: Ints | int) -> bool:
+    return bool(((positions >= 0) & (positions < counts)).all())
+
+
+def _fits(wiring: Wiring, variables: Variables) -> bool:
+    """Whether every index is in range, which the kernels take on trust."""
+    arities, factors = np.diff(wiring.first_edge), [np.arange(0), *(group.factors for group in wiring.groups)]
+    return (
+        np.array_equal(wiring.node_offsets[: len(variables) + 1], variables.offsets)
+        and bool((wiring.node_sizes >= 0).all())
+        and wiring.log_bias.shape == (wiring.node_offsets[-1],)
+        and (wiring.first_edge[0], wiring.first_edge[-1]) == (0, wiring.edges)
+        and _within(wiring.edge_node, wiring.nodes)
+        and np.array_equal(np.sort(np.concatenate(factors)), np.arange(wiring.factors))
+        and all(
+            (arities[group.factors] == group.arity).all()
+            and group.all_weights.shape[-1] == group.weights.shape[-1]
+            and _within(group.branches, wiring.edge_sizes[wiring.edges_of(group)].min(axis=0))
+            for group in wiring.groups
+        )
+    )
+
+
+def _describe_history(history: History) -> Section:
+    """A protocol that several parts were sampled from is stored once."""
+    first, protocols = history.first, {id(part.protocol): part.protocol for part in history.parts}
+    positions = {key: position for position, key in enumerate(protocols)}
+
+    def cells(column: tuple[Any, ...]) -> tuple[Any, ...]:
+        return column if is_storable(column) else tuple(cell if is_storable(cell) else str(cell) for cell in column)
+
+    return Section(
+        batch=first.batch,
+        ids=first.ids and cells(first.ids),
+        id_name=first.id_name,
+        labels=first.labels and {name: cells(column) for name, column in first.labels.items()},
+        protocols=[_describe_option(protocol, "evidence") for protocol in protocols.values()],
+        parts=[
+            Section(
+                start=part.start,
+                likelihoods=part.timeline.first.likelihoods,
+                times=part.timeline.times,
+                units=part.timeline.units,
+                values=part.timeline.values,
+                protocol=positions[id(part.protocol)],
+                sampled_until=part.sampled_until if part.sampled_until < np.inf else None,
+                last_change=part.last_change,
+            )
+            for part in history.parts
+        ],
+    )
+
+
+def _history(stored: Stored, variables: Variables) -> History:
+    protocols, parts = list(map(_option, stored["protocols"])), []
+    for part in stored["parts"]:
+        first = Evidence(
+            variables, part["likelihoods"], stored["batch"], stored["ids"], stored["id_name"], stored["labels"]
+        )
+        timeline = Timeline(first, part["times"], part["units"], part["values"])
+        until = np.inf if part["sampled_until"] is None else part["sampled_until"]
+        parts.append(Part(part["start"], timeline, protocols[part["protocol"]], until, part["last_change"]))
+    return History(AppendOnly(parts, len(parts)))
+
+
+def _recording(stored: Stored, circuit: Circuit, trials: int, traces: Mapping[str, Floats]) -> Recording:
+    """Take the padding out of the labelled traces."""
+    populations, frames = stored["populations"], len(stored["times"])
+    sizes, beliefs = circuit.wiring.sizes_of(populations), is_belief(circuit, populations)
+    parts = [np.empty((trials, frames, 0))]
+    for name, own_sizes in zip(TRACES, (sizes[beliefs], sizes[~beliefs]), strict=True):
+        if len(own_sizes):
+            used = (np.arange(own_sizes.max()) < own_sizes[:, None]).ravel()
+            parts.append(traces[name].reshape(trials, frames, -1).compress(used, axis=-1))
+    values = np.nan_to_num(np.concatenate(parts, axis=-1), copy=False)  # An impossible trial's are missing values.
+    return Recording(circuit, populations, stored["times"], values, stored["updates"], stored["residual"])

@@ -1,0 +1,210 @@
+"""The driver: it takes every engine through its limits, its windows of perturbations and its blocks of trials."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from cortexbp._util.progress import Progress
+from cortexbp.run.engine import FOREVER, BlockState, Engine, Segment, StartAgain, thread_count
+from cortexbp.run.experiment import DEFAULT_TOL, Experiment
+from cortexbp.run.protocol import continued
+from cortexbp.run.timeline import INSTANT
+
+# Below this many seconds a block's work is mostly Python, and threads would only fight over the interpreter.
+_LEAST_WORK_FOR_THREADS = 150e-6
+_USUAL_SWEEPS = 30  # to guess the cost of a run that stops when it has converged
+
+
+class Limits(NamedTuple):
+    """When one call of `simulate` or `resume` ends. The fields are as in `Segment`."""
+
+    until: float
+    sweeps: int
+    tol: float
+    frames: int = 0
+
+
+class Position(NamedTuple):
+    """Where a run stands."""
+
+    experiment: Experiment
+    engine: Engine[Any]
+    states: Sequence[BlockState]  # in the order of their trials. They never change again.
+    limits: Limits
+    interrupted: bool = False
+
+    @property
+    def time(self) -> float:
+        return max(state.time for state in self.states)
+
+
+def engine_for(experiment: Experiment) -> Engine[Any]:
+    """Refuses whatever the engine does not support."""
+    optional = {
+        "clusters": experiment.circuit.clusters,
+        "max_sweeps": experiment.max_sweeps is not None,
+        "tol": experiment.tol not in (0, DEFAULT_TOL),
+        "code": experiment.code == "log",
+        "initial": experiment.initial is not None,
+        "sends": experiment.record is not None and experiment.record.sends,
+    }
+    experiment.supports.require([experiment.mode, *(name for name, used in optional.items() if used)])
+    engine: Engine[Any] = experiment.dynamics.engine(experiment)
+    return engine
+
+
+def start(experiment: Experiment) -> Position:
+    """Run an experiment from time 0."""
+    engine, trials = engine_for(experiment), experiment.trials
+    if experiment.duration is None and "tol" not in experiment.supports:
+        experiment = replace(experiment, duration=default_duration(experiment, engine, 0.0))
+    limits = _limits(experiment, engine, 0.0, 0, experiment.duration, experiment.max_sweeps)
+    size = engine.block_size
+    return _drive(experiment, engine, [range(at, min(at + size, trials)) for at in range(0, trials, size)], limits)
+
+
+def resume(position: Position, evidence: Any, duration: float | None, max_sweeps: int | None) -> Position:
+    """Go on for `duration` more seconds or `max_sweeps` more sweeps, with new evidence unless that is None."""
+    experiment, engine, now = position.experiment, position.engine, position.time
+    experiment.supports.require(["max_sweeps"] * (max_sweeps is not None))
+    until = math.inf if duration is None else now + duration
+    experiment = replace(
+        experiment, history=continued(experiment.circuit.model, experiment.history, evidence, now, until)
+    )
+    if duration is None and "tol" not in experiment.supports:
+        duration = default_duration(experiment, engine, now)
+    limits = _limits(experiment, engine, now, max(state.sweeps for state in position.states), duration, max_sweeps)
+    experiment = replace(
+        experiment,
+        duration=None if duration is None else limits.until,
+        max_sweeps=None if max_sweeps is None else limits.sweeps,
+    )
+    return _drive(experiment, engine, [engine.copy(state) for state in position.states], limits)
+
+
+def last_change(experiment: Experiment, engine: Engine[Any], before: float = math.inf) -> float:
+    """When the evidence or the perturbations last change, in seconds, or 0."""
+    return max(experiment.history.last_change(before), engine.windows.at(before).start)
+
+
+def default_duration(experiment: Experiment, engine: Engine[Any], now: float) -> float:
+    """For an engine that does not stop by itself."""
+    return round(max(last_change(experiment, engine) - now, 0) + engine.settling_time, 6)
+
+
+def _limits(
+    experiment: Experiment, engine: Engine[Any], now: float, sweeps: int, duration: float | None, more: int | None
+) -> Limits:
+    """For going on from `now` seconds and `sweeps` sweeps, for a `duration` or so many `more` sweeps."""
+    tol = experiment.tol if duration is None else 0.0
+    known_length = more is not None or not tol
+    if more is None and duration is None:
+        # News may have to cross the whole graph, one factor in each sweep, after the last change.
+        allowance = (1000 + 2 * min(experiment.circuit.wiring.factors, 2000)) * engine.slowness
+        waiting = max(last_change(experiment, engine) - now, 0) / engine.sweep_time
+        more = math.ceil(min(allowance + waiting, engine.most_sweeps))
+    until = math.inf if duration is None else now + duration
+    sweeps, frames = FOREVER if more is None else min(sweeps + more, FOREVER), 0
+    engine.prepare(until)
+    if engine.frame_time:
+        frames = engine.frames_by(min(until, sweeps * engine.sweep_time))
+        engine.require_frames(frames if known_length else min(frames, _USUAL_SWEEPS))
+    return Limits(until, sweeps, tol, 0 if tol else frames)
+
+
+def _drive(
+    experiment: Experiment, engine: Engine[Any], blocks: Sequence[BlockState | range], limits: Limits
+) -> Position:
+    """Take each block to the limits. A range is a block that has not begun."""
+    done = _Blocks(experiment, engine, blocks)
+    interrupted = False
+    try:
+        with Progress("simulating", experiment.trials, experiment.progress) as progress:
+            done.run(limits, progress)
+    except KeyboardInterrupt:
+        if not any(state.time for state in done.begun()):
+            raise
+        interrupted = True
+        done.close()
+    return Position(experiment, engine, list(done.begun()), limits, interrupted)
+
+
+class _Blocks:
+    """The blocks of one call, by their first trial. Threads may take several forward at once."""
+
+    def __init__(self, experiment: Experiment, engine: Engine[Any], blocks: Sequence[BlockState | range]) -> None:
+        self._history, self._engine, self._stopping = experiment.history, engine, False
+        self._blocks = {(block if isinstance(block, range) else block.trials).start: block for block in blocks}
+
+    def begun(self) -> Iterator[BlockState]:
+        return (block for _, block in sorted(self._blocks.items()) if not isinstance(block, range))
+
+    def run(self, limits: Limits, progress: Progress) -> None:
+        engine, queue = self._engine, deque(self._blocks)
+        sweeps = _USUAL_SWEEPS if limits.tol else min(limits.sweeps, limits.until / engine.sweep_time)
+        worth_threads = len(queue) > 1 and sweeps * engine.sweep_cost >= _LEAST_WORK_FOR_THREADS
+        if not (helpers := min(thread_count(), len(queue)) - 1 if worth_threads else 0):
+            return self._drain(queue, limits, progress)
+        with ThreadPoolExecutor(helpers) as pool:
+            try:
+                futures = [pool.submit(self._drain, queue, limits, progress) for _ in range(helpers)]
+                self._drain(queue, limits, progress)
+                for future in futures:
+                    future.result()
+            finally:
+                self._stopping = True
+
+    def close(self) -> None:
+        """After Ctrl-C: make every block ready to be read, where it stands."""
+        for first in list(self._blocks):
+            self._advance(first, None, lambda *_: None)
+
+    def _drain(self, queue: deque[int], limits: Limits, progress: Progress) -> None:
+        shown = 0.0  # of the present block, in trials
+
+        def report(state: BlockState, time: float) -> None:
+            nonlocal shown
+            share = len(state.trials) * max(time / limits.until, state.sweeps / max(limits.sweeps, 1))
+            progress.advance(share - shown)
+            shown = share
+            if self._stopping:
+                raise KeyboardInterrupt
+
+        while queue and not self._stopping:
+            try:
+                first, shown = queue.popleft(), 0.0
+            except IndexError:  # Another thread took the last.
+                return
+            progress.advance(self._advance(first, limits, report) - shown)
+
+    def _advance(self, first: int, limits: Limits | None, report: Callable[[BlockState, float], None]) -> int:
+        """Take one block to the limits, or nowhere if there are none. Returns how many trials it has."""
+        state = self._blocks[first]
+        if isinstance(state, range):
+            state = self._blocks[first] = self._engine.init(state)
+        try:
+            self._through_windows(state, limits or Limits(state.time, state.sweeps, 0.0), report)
+        except StartAgain as again:
+            self._blocks.update({fresh.trials.start: fresh for fresh in again.states})
+            if again.interrupted:
+                raise KeyboardInterrupt from None
+            for fresh in again.states:
+                self._advance(fresh.trials.start, limits, report)
+        return len(state.trials)
+
+    def _through_windows(self, state: BlockState, limits: Limits, report: Callable[[BlockState, float], None]) -> None:
+        """One segment for each window, from the state's own time."""
+        while True:
+            window = self._engine.windows.after(state.time)
+            until = min(window.stop, limits.until)
+            # A trial must not stop while a change lies ahead, nor because noise brought it near a fixed point.
+            tol = limits.tol if window.stop == math.inf and "noise" not in window.features else 0.0
+            timeline = self._history.between(state.time, until, state.trials)
+            segment = Segment(window, timeline, until, limits.sweeps, tol, limits.frames, partial(report, state))
+            self._engine.advance(state, segment)
+            if not until - INSTANT <= state.time < limits.until - INSTANT or state.sweeps >= limits.sweeps:
+                return

@@ -1,0 +1,248 @@
+"""What a run came to, in terms that are the same for every engine. Most of it is worked out when first asked for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cortexbp._util.arrays import Bools, Floats, Ints, log, read_only
+from cortexbp.circuit import Delay
+from cortexbp.circuit.wiring import Wiring
+from cortexbp.errors import ImpossibleEvidence
+from cortexbp.model import Beliefs, Evidence
+from cortexbp.run import driver
+from cortexbp.run.engine import Reading
+from cortexbp.run.experiment import DEFAULT_TOL, Experiment
+from cortexbp.run.recording import Recording
+from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING, UNSETTLED
+from cortexbp.run.timeline import INSTANT
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# The arrays of an outcome, each with a first axis of trials. Any but the first four may be None.
+ARRAYS = (
+    *("beliefs", "impossible", "status", "time", "sweeps", "updates", "residual", "period", "uncertainty"),
+    *("log_evidence", "assignment", "log_rates"),
+)
+_FIXED_LENGTH_TOL = 1e-6  # for a run that does not stop by itself, unless the user chose a `tol`
+
+
+class Outcome(ABC):
+    """What a `Run` shows. It comes from the driver, or from a file."""
+
+    experiment: Experiment
+    evidence: Evidence  # in force at the end
+    interrupted: bool
+    extras: tuple[str, ...]  # the names that `extra` answers to
+    versions: dict[str, str] | None = None  # of the libraries that made a loaded run
+
+    @abstractmethod
+    def array(self, name: str) -> NDArray[Any] | None:
+        """One of `ARRAYS`, or None where it does not apply."""
+
+    @property
+    @abstractmethod
+    def kept(self) -> Ints | None:
+        """The populations that "log_rates" covers, or None for all."""
+
+    @property
+    @abstractmethod
+    def recording(self) -> Recording | None: ...
+
+    @abstractmethod
+    def extra(self, name: str) -> Mapping[str, NDArray[Any]] | None:
+        """An engine's own arrays, such as its spikes."""
+
+    @property
+    @abstractmethod
+    def position(self) -> driver.Position:
+        """The engine's states, from which the run can go on."""
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        flat, impossible = np.asarray(self.array("beliefs")), np.asarray(self.array("impossible"))
+        return Beliefs(self.evidence, flat, impossible, why_approximate(self.experiment))
+
+    @cached_property
+    def statuses(self) -> tuple[str, ...]:
+        return tuple(np.where(self.beliefs.impossible, IMPOSSIBLE, np.asarray(self.array("status"))).tolist())
+
+    @property
+    def status(self) -> str:
+        """The worst of the possible trials'."""
+        return next((status for status in (OSCILLATING, UNSETTLED, CONVERGED) if status in self.statuses), IMPOSSIBLE)
+
+    @cached_property
+    def traces(self) -> "xr.Dataset | None":
+        return None if self.recording is None else self.recording.to_xarray(self.beliefs)
+
+    @property
+    def final_wiring(self) -> Wiring:
+        """With the weights that were in force at the end."""
+        circuit, end = self.experiment.circuit, float(np.max(self.array("time")))  # type: ignore[arg-type]
+        return circuit.effects(self.experiment.seed, max(end - INSTANT, 0)).wiring
+
+    def log_rates_of(self, first: int, stop: int) -> Floats | None:
+        """(trials, units): ln of the final rates of the populations numbered from `first` up to `stop`, if kept."""
+        wiring, logs, kept = self.experiment.circuit.wiring, self.array("log_rates"), self.kept
+        assert logs is not None
+        if kept is None:
+            return logs[:, wiring.offsets[first] : wiring.offsets[stop]]
+        columns = np.full(wiring.offsets[stop] - wiring.offsets[first], -1)
+        units = wiring.units_of(kept) - wiring.offsets[first]
+        inside = (units >= 0) & (units < len(columns))
+        columns[units[inside]] = np.flatnonzero(inside)
+        return None if (columns < 0).any() else logs[:, columns]
+
+    @property
+    def log_cavities(self) -> Floats | None:
+        """(trials, message units), not normalised, if they were kept."""
+        edges = self.experiment.circuit.wiring.edges
+        return self.log_rates_of(edges, 2 * edges)
+
+
+def is_perturbed(experiment: Experiment) -> bool:
+    """Whether the circuit's fixed points may differ from the model's. Delays alone leave them as they are."""
+    return not all(isinstance(one, Delay) for one in experiment.circuit.perturbations)
+
+
+def why_approximate(experiment: Experiment) -> str:
+    """Every reason why a run's settled beliefs need not be the posterior, or ""."""
+    circuit, supports, reasons = experiment.circuit, experiment.supports, []
+    if "messages" in supports and circuit.has_loops:
+        reasons.append("the circuit has loops" if circuit.budget is None else "the budget leaves loops in the circuit")
+    reasons += ["the circuit is perturbed"] * is_perturbed(experiment)
+    return " and ".join(filter(None, [*reasons, supports.approximate]))
+
+
+class Simulated(Outcome):
+    """The outcome of the states that the driver left. A single trial with impossible evidence is an error."""
+
+    def __init__(self, position: driver.Position) -> None:
+        self._position, self.experiment, self.interrupted = position, position.experiment, position.interrupted
+        self._engine, self._states, self.extras = position.engine, position.states, self.experiment.supports.extras
+        self.evidence = self.experiment.history.at(position.time)
+        since = _joined(state.impossible_from for state in self._states)
+        self._impossible, self._read = since < np.inf, dict[str, NDArray[Any] | None]()
+        if not self.evidence.batch and self._impossible[0]:
+            raise self._impossibility(float(since[0]))
+
+    def _impossibility(self, since: float) -> ImpossibleEvidence:
+        error = self.experiment.history.at(since + 2 * INSTANT).impossible()
+        when = f"from {since:g} s, " if len(self.experiment.timeline.times) else ""
+        return ImpossibleEvidence(f"{when}{error}{' (in the circuit as perturbed)' * is_perturbed(self.experiment)}")
+
+    @property
+    def position(self) -> driver.Position:
+        return self._position
+
+    @property
+    def kept(self) -> Ints | None:
+        return self._engine.kept
+
+    @property
+    def final_wiring(self) -> Wiring:
+        return self._engine.windows.at(self._position.time).wiring
+
+    def array(self, name: str) -> NDArray[Any] | None:
+        if name not in Reading._fields or name == "beliefs":
+            return getattr(self, f"_{name}")  # type: ignore[no-any-return]
+        if name not in self._read:
+            values = [getattr(reading, name) for reading in self._readings]
+            self._read[name] = None if values[0] is None else read_only(_joined(values))
+        return self._read[name]
+
+    @cached_property
+    def _readings(self) -> list[Reading]:
+        return [self._engine.read(state) for state in self._states]
+
+    @cached_property
+    def _beliefs(self) -> Floats:
+        beliefs = np.concatenate([reading.beliefs for reading in self._readings])
+        beliefs[self._impossible] = 0
+        return beliefs
+
+    @cached_property
+    def _converged(self) -> Bools:
+        """A trial has converged if its engine finds it settled, and it was not interrupted, noisy or cut short."""
+        experiment, engine, limits = self.experiment, self._engine, self._position.limits
+        if self.interrupted or "noise" in engine.windows.at(self._position.time).features:
+            return np.zeros(experiment.trials, dtype=bool)
+        tol = limits.tol or (_FIXED_LENGTH_TOL if experiment.tol in (0, DEFAULT_TOL) else experiment.tol)
+        settled = _joined(engine.settled(*pair, tol) for pair in zip(self._states, self._readings, strict=True))
+        change = driver.last_change(experiment, engine, limits.until)
+        return settled & (_joined(one.time for one in self._readings) > change + INSTANT) if change else settled
+
+    @cached_property
+    def _period(self) -> Floats:
+        periods, unsettled = np.zeros(self.experiment.trials), ~(self._converged | self._impossible)
+        for state in () if self.interrupted else self._states:
+            if unsettled[state.trials].any():
+                periods[state.trials] = self._engine.periods(state, unsettled[state.trials])
+        return periods
+
+    @cached_property
+    def _status(self) -> NDArray[np.str_]:
+        return np.where(self._converged, CONVERGED, np.where(self._period > 0, OSCILLATING, UNSETTLED))
+
+    @cached_property
+    def _log_rates(self) -> Floats:
+        return read_only(_joined(self._engine.log_rates(state) for state in self._states))
+
+    @cached_property
+    def log_cavities(self) -> Floats | None:
+        parts = [self._engine.log_cavities(state) for state in self._states]
+        return super().log_cavities if parts[0] is None else np.ascontiguousarray(_joined(parts))
+
+    @cached_property
+    def _log_evidence(self) -> Floats | None:
+        if self.experiment.mode == "max" or is_perturbed(self.experiment):
+            return None
+        estimates = self._engine.log_evidence(self._states, self.evidence.likelihoods)
+        return None if estimates is None else np.where(self._impossible, -np.inf, estimates)
+
+    @cached_property
+    def _assignment(self) -> Ints | None:
+        if self.experiment.mode != "max":
+            return None
+        from cortexbp.circuit.assignment import joint_states
+
+        wiring = self.final_wiring
+        log_beliefs = self.log_rates_of(2 * wiring.edges, wiring.populations)
+        if log_beliefs is None:
+            log_beliefs = np.pad(log(self._beliefs), [(0, 0), (0, len(wiring.log_bias) - self._beliefs.shape[1])])
+        states = joint_states(wiring, self.evidence.likelihoods, log_beliefs, self.log_cavities)
+        return states[:, : len(self.evidence.variables)]
+
+    @cached_property
+    def _frame_times(self) -> Floats:
+        """Every frame that fell due, and then the end if that lies between two frames."""
+        engine, end = self._engine, self._position.time
+        times = np.arange(engine.frames_by(end)) * engine.frame_time
+        return np.append(times, end) if end > times[-1] + INSTANT else times
+
+    @cached_property
+    def recording(self) -> Recording | None:
+        engine = self._engine
+        if not engine.frame_time:
+            return None
+        times = self._frame_times
+        values, updates, residuals = zip(*(engine.frames(state, times) for state in self._states), strict=True)
+        rates = _joined(values)
+        rates[self._impossible] = 0
+        sent = None if updates[0] is None else np.max(updates, axis=0)
+        residual = None if residuals[0] is None else _joined(residuals)
+        return Recording(engine.circuit, engine.recorded, times, rates, sent, residual)
+
+    def extra(self, name: str) -> Mapping[str, NDArray[Any]] | None:
+        return self._engine.extra(name, self._states, lambda: self._frame_times)
+
+
+def _joined(parts: Iterable[Any]) -> NDArray[Any]:
+    """Blocks' arrays along their axis of trials, with no copy if there is one block."""
+    listed = list(parts)
+    return listed[0] if len(listed) == 1 else np.concatenate(listed)  # type: ignore[no-any-return]

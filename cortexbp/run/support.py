@@ -1,0 +1,54 @@
+"""What an engine can do, as data. The driver refuses whatever an experiment needs beyond it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from cortexbp.errors import CortexBPError
+
+# Each feature, and the words for it in an error.
+FEATURES = {
+    "sum": 'mode="sum"',
+    "max": 'mode="max"',
+    "clusters": "a cluster circuit",
+    "relays": "gates wired as relays",  # Without this, gates are wired again as full tables.
+    "messages": "a recording of messages or cavities",  # With this, its fixed points are belief propagation's.
+    "max_sweeps": "max_sweeps",
+    "tol": "tol",  # Without this, a run lasts for a duration.
+    "code": 'code="log"',
+    "initial": "initial",
+    "sends": "Record(sends=True)",
+    # What perturbations leave in `Effects`:
+    "weights": "changes of weights",
+    "gain": "Gain",
+    "stimulation": "Stimulate",
+    "holding": "Lesion or Clamp",
+    "freezing": "a frozen lesion",
+    "silence": "a lesion that silences a whole population",
+    "holding and adding": "a population in which some units are held while others are added to",
+    "echo": "Echo",
+    "noise": "Noise or PoissonNoise",
+    "delay": "Delay",
+}
+
+
+@dataclass(frozen=True)
+class Support:
+    """Use it as `"max" in support`."""
+
+    name: str  # for errors, such as "a spiking run"
+    features: frozenset[str]  # from `FEATURES`
+    reasons: Mapping[str, str] = field(default_factory=dict)  # why some other features are refused
+    approximate: str = ""  # why its settled beliefs are not exact even on a tree, if they are not
+    stochastic: bool = False  # whether its beliefs always carry sampling noise
+    extras: tuple[str, ...] = ()  # the names that `Engine.extra` answers to
+    libraries: tuple[str, ...] = ()  # whose versions a saved run should note
+
+    def __contains__(self, feature: str) -> bool:
+        return feature in self.features
+
+    def require(self, features: Iterable[str]) -> None:
+        """Refuse the first of these that is not supported."""
+        for feature in features:
+            if feature not in self.features:
+                reason = self.reasons.get(feature)
+                raise CortexBPError(f"{self.name} does not take {FEATURES[feature]}{f': {reason}' if reason else ''}")
