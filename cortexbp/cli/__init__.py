@@ -5,15 +5,37 @@ import gc
 import io
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from cortexbp.cli.commands import app
-from cortexbp.cli.tables import printable
+from cortexbp.cli import inference, learning, models, schedules
+from cortexbp.cli.printing import printable
 from cortexbp.errors import CortexBPError
+from cortexbp.version import __version__
 
 BAD_INPUT = 2
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for command in (inference.run, inference.exact, schedules.compare, models.info, models.convert, learning.learn):
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"cortexbp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _cortexbp(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Belief propagation as a neural circuit. Try: cortexbp run asia -e xray=yes"""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cortexbp._util.arrays import Floats, log
+from cortexbp._util.arrays import Bools, Floats, log
 from cortexbp.analysis import Comparison, compare
-from cortexbp.cli.tables import finite
-from cortexbp.engines.rate import Poisson, RandomOrder
+from cortexbp.cli.printing import finite
 from cortexbp.exact import Posterior
+from cortexbp.io.formats.results import NO_ASSIGNMENT
 from cortexbp.model import Beliefs
 from cortexbp.results import Run
 from cortexbp.run.status import IMPOSSIBLE
@@ -19,24 +19,20 @@ from cortexbp.run.status import IMPOSSIBLE
 
 @dataclass(frozen=True, eq=False)
 class Answer:
+    """A run or an exact posterior, with what it is shown beside."""
+
     result: Run | Posterior
     marginal: Run | Posterior | None = None  # the same in sum mode, which gives max mode its MPM
     truth: "Answer | None" = None
     too_costly: bool = False  # why there is no truth, if there is none
+    dynamics: str = ""  # the run's schedule or neurons
+    seed: int | None = None  # the run's, if it decided anything
 
     @cached_property
     def comparison(self) -> Comparison | None:
         if self.truth is None or not isinstance(self.result, Run):
             return None
         return compare(self.result, self.truth.result)
-
-    @property
-    def seed(self) -> int | None:
-        """The run's seed, if it decided anything."""
-        run = self.result
-        if isinstance(run, Run) and isinstance(run.experiment.schedule, RandomOrder | Poisson | None):
-            return run.seed
-        return None
 
     def _listed(self, values: Any) -> list[Any]:
         return list(values) if self.result.evidence.batch else [values]
@@ -61,16 +57,24 @@ class Answer:
 
     @cached_property
     def assignments(self) -> dict[str, list[Any]]:
-        """In max mode, each trial's MAP (`assignment`) and `mpm`, as {variable: state}."""
-        found = {"assignment": self.result.assignment, "mpm": self.marginal and self.marginal.modes}
-        return {name: self._listed(values) for name, values in found.items() if values is not None}
+        """In max mode, each trial's MAP (`assignment`) and `mpm`, as {variable: state} or None."""
+        found = {"assignment": self._listed(self.result.assignment)} if self.result.mode == "max" else {}
+        return found if self.marginal is None else found | {"mpm": self._listed(self.marginal.modes)}
+
+    @cached_property
+    def unassigned(self) -> Bools:
+        """(trials,) in max mode, the possible trials for which no joint state was found."""
+        missing = [joint is None for joint in self.assignments.get("assignment", ())]
+        return np.asarray(np.array(missing or False) & ~self.result.impossible)
 
     def _scores(self) -> Floats:
         """(trials,) ln of each assignment's weight, likelihoods included."""
         result, variables = self.result, self.result.model.variables
         states = variables.positions(self.assignments["assignment"])
         seen = np.take_along_axis(result.evidence.likelihoods, variables.offsets[:-1] + states, axis=1)
-        return np.where(result.impossible, -np.inf, result.model.log_scores(states) + log(seen).sum(axis=1))
+        return np.where(
+            result.impossible | self.unassigned, -np.inf, result.model.log_scores(states) + log(seen).sum(axis=1)
+        )
 
     def records(self) -> Iterator[dict[str, Any]]:
         """One JSON object for each trial, made on demand."""
@@ -80,14 +84,19 @@ class Answer:
             columns["standard_errors"] = _nested(uncertainty)
         if self.truth is not None:
             columns["exact"] = self.truth.records()
-        common: dict[str, Any] = {"interrupted": result.interrupted} if isinstance(result, Run) else {}
+        common: dict[str, Any] = {}
+        if isinstance(result, Run):
+            common = {"interrupted": result.interrupted} | ({"approximate": why} if (why := result.approximate) else {})
         common |= {} if self.seed is None else {"seed": self.seed}
         for trial, values in enumerate(zip(*columns.values(), strict=True)):
-            label = {} if ids is None else {"id": ids[trial]}
+            record = {} if ids is None else {"id": ids[trial]}
+            if labels := result.evidence.labels:
+                record["labels"] = {name: cells[trial] for name, cells in labels.items()}
             if result.impossible[trial]:
-                yield label | {"beliefs": None, "status": IMPOSSIBLE}
+                yield record | {"beliefs": None, "status": IMPOSSIBLE}
             else:
-                yield label | dict(zip(columns, map(finite, values), strict=True)) | common
+                record |= dict(zip(columns, map(finite, values), strict=True)) | common
+                yield record | ({"note": NO_ASSIGNMENT} if self.unassigned[trial] else {})
 
 
 def _nested(beliefs: Beliefs) -> Iterator[dict[str, dict[str, float]]]:

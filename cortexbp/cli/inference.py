@@ -1,9 +1,13 @@
 """The commands `run` and `exact`."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import typer
 
 import cortexbp as cb
@@ -12,23 +16,30 @@ from cortexbp.analysis.race import named_schedule
 from cortexbp.analysis.truth import cheap_truth
 from cortexbp.cli import options as o
 from cortexbp.cli.answer import Answer
-from cortexbp.cli.inputs import load_evidence, load_model, variable_positions
-from cortexbp.cli.outputs import (
-    INTERRUPTED,
+from cortexbp.cli.arguments import (
     check_figure_format,
     check_result_format,
     check_targets,
     is_netcdf,
+    load_evidence,
+    load_model,
     split_stdout,
+    variable_positions,
 )
+from cortexbp.cli.printing import INTERRUPTED, counted, note, show, show_json, show_json_list
 from cortexbp.cli.report import report
-from cortexbp.cli.tables import show, show_json, show_json_list
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.exact import Posterior
-from cortexbp.io.formats.results import table_text
-from cortexbp.model import Beliefs, FactorGraph
+from cortexbp.io.formats.results import NO_ASSIGNMENT, table_text
+from cortexbp.io.formats.source import plain_path
+from cortexbp.model import FactorGraph
 from cortexbp.results import Interrupted, Run
 from cortexbp.run import Record
+from cortexbp.run.status import CONVERGED
+
+# A batch is recorded at each sweep up to the first of these many numbers; beyond it, in about the second.
+_MOST_RECORDED, _RECORDED_WHEN_SPACED = 2**26, 2**24
+_USUAL_MAX_SWEEPS = 1000
 
 
 def run(
@@ -36,6 +47,7 @@ def run(
     observations: o.Observations = None,
     file: o.EvidenceFile = None,
     id_column: o.IdColumn = None,
+    labels: o.Labels = None,
     sheet: o.Sheet = None,
     schedule: o.Schedule = None,
     damping: o.Damping = None,
@@ -61,13 +73,13 @@ def run(
     recorded = plot is not None or any(map(is_netcdf, out))
     if every is not None and not recorded:
         raise CortexBPError("--every spaces the frames of --plot or --out FILE.nc; give one of those")
-    record = Record(every=every) if recorded else None
     check_targets([*out, plot], [source, file])
     check_figure_format(plot)
     for path in out:
         check_result_format(path, mode, runs=True, log_evidence="neurons" not in settings and not maximise)
     model = load_model(source)
-    evidence, chosen = load_evidence(model, observations, file, id_column, sheet), _chosen(model, shown, as_json)
+    evidence = load_evidence(model, observations, file, id_column, labels, sheet)
+    chosen = _chosen(model, shown, as_json)
     circuit = cb.wire(model, clusters, budget)
     truth = cheap_truth(model, evidence, mode) if with_exact is None else None
     truth = cb.exact(model, evidence, mode) if with_exact else truth
@@ -75,7 +87,10 @@ def run(
 
     simulate, marginal = partial(cb.simulate, circuit, evidence, **settings), None
     try:
-        result = simulate(mode=mode, record=record)
+        if recorded and every is None and len(evidence) > 1 and "schedule" in settings:
+            result = _recorded_batch(partial(simulate, mode=mode), evidence.likelihoods.size, max_sweeps)
+        else:
+            result = simulate(mode=mode, record=Record(every=every) if recorded else None)
     except Interrupted as interruption:
         result = interruption.run
     except TooLarge as error:
@@ -85,13 +100,15 @@ def run(
             marginal = simulate(seed=result.seed)
     if truth is not None:
         _mark_impossible(result, truth)
+    dynamics = str(settings.get("schedule") or f"{type(settings['neurons']).__name__}()")
+    random = "neurons" in settings or isinstance(settings["schedule"], cb.RandomOrder | cb.Poisson)
+    answer = Answer(result, marginal, exactly, with_exact is None, dynamics, result.seed if random else None)
     try:
-        for path in out:
-            result.save(path) if is_netcdf(path) else cb.write_results(result, path)
-        if plot is not None:
+        if plot is not None and result.recording is not None:
             cb.plot.save(cb.plot.convergence(result, against=truth), plot)
+        _write_run(result, out)
     finally:
-        _present(Answer(result, marginal, exactly, too_costly=with_exact is None), chosen, everything, as_json, as_csv)
+        _present(answer, chosen, everything, as_json, as_csv)
     if result.interrupted or (maximise and marginal is None):
         raise typer.Exit(INTERRUPTED)
 
@@ -101,6 +118,7 @@ def exact(
     observations: o.Observations = None,
     file: o.EvidenceFile = None,
     id_column: o.IdColumn = None,
+    labels: o.Labels = None,
     sheet: o.Sheet = None,
     maximise: o.Maximise = False,
     out: o.Out = None,
@@ -114,7 +132,8 @@ def exact(
     for path in out:
         check_result_format(path, mode, runs=False, log_evidence=True)
     model = load_model(source)
-    evidence, chosen = load_evidence(model, observations, file, id_column, sheet), _chosen(model, shown, as_json)
+    evidence = load_evidence(model, observations, file, id_column, labels, sheet)
+    chosen = _chosen(model, shown, as_json)
     result = cb.exact(model, evidence, mode)
     answer = _exact_answer(result)
     try:
@@ -144,6 +163,28 @@ def _settings(
     return settings if tol is None else settings | {"tol": tol}
 
 
+def _recorded_batch(simulate: Callable[..., Run], frame_size: int, max_sweeps: int | None) -> Run:
+    """A recorded run of bounded size. Trials share a clock, so one that oscillates lengthens the record of them all."""
+    if frame_size * (max_sweeps or _USUAL_MAX_SWEEPS) <= _MOST_RECORDED:
+        return simulate(record=Record())
+    unrecorded, every = simulate(), None
+    if frame_size * int(np.max(unrecorded.sweeps)) > _MOST_RECORDED:
+        every = float(np.max(unrecorded.time)) / max(_RECORDED_WHEN_SPACED // frame_size, 1)
+        note(f"recording every {every:.3g} s, since every sweep of this batch would be too much; --every chooses")
+    return simulate(record=Record(every=every), seed=unrecorded.seed)
+
+
+def _write_run(run: Run, paths: list[Path]) -> None:
+    """A .MAP file goes last, since a run with no assignment refuses it."""
+    suffixes = {path: plain_path(path).suffix.lower() for path in paths}
+    for path in sorted(paths, key=lambda path: suffixes[path] == ".map"):
+        run.save(path) if is_netcdf(path) else cb.write_results(run, path)
+        if suffixes[path] in (".mar", ".pr", ".map"):
+            doubts = [f"approximate ({run.approximate})"] * bool(run.approximate)
+            if doubts := doubts + [run.status] * (run.status != CONVERGED):
+                note(f"{path} has no room to say that this run is {' and '.join(doubts)}")
+
+
 def _chosen(model: FactorGraph, names: list[str] | None, as_json: bool) -> list[int]:
     if names and as_json:
         raise CortexBPError("--show chooses rows of the table, and --json always holds every variable")
@@ -157,7 +198,7 @@ def _exact_answer(result: Posterior) -> Answer:
 def _mark_impossible(run: Run, truth: Posterior) -> None:
     """Loops can hide a contradiction from the circuit. Its beliefs must then reach no table or file."""
     impossible = run.impossible | truth.impossible
-    run.beliefs = Beliefs(run.evidence, run.beliefs.flat * ~impossible[:, None], impossible)
+    run.beliefs = replace(run.beliefs, flat=run.beliefs.flat * ~impossible[:, None], impossible=impossible)
 
 
 def _present(answer: Answer, chosen: list[int], everything: bool, as_json: bool, as_csv: bool) -> None:
@@ -167,5 +208,7 @@ def _present(answer: Answer, chosen: list[int], everything: bool, as_json: bool,
         show_json(next(answer.records()))
     elif as_csv:
         typer.echo(table_text(answer.result).encode(errors="replace"), nl=False)
+        if count := int(answer.unassigned.sum()):
+            note(f"{counted(count, 'trial')} ended with {NO_ASSIGNMENT}")
     else:
         show(report(answer, chosen, everything))

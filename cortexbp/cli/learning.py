@@ -7,10 +7,10 @@ import typer
 
 import cortexbp as cb
 from cortexbp.cli import options as o
-from cortexbp.cli.inputs import load_model, variable_positions
-from cortexbp.cli.outputs import INTERRUPTED, check_figure_format, check_targets
-from cortexbp.cli.tables import finite, printable, show, show_json
-from cortexbp.errors import CortexBPError
+from cortexbp.cli.arguments import check_figure_format, check_targets, load_evidence, load_model, variable_positions
+from cortexbp.cli.printing import INTERRUPTED, finite, label_lines, printable, show, show_json
+from cortexbp.errors import CortexBPError, listing
+from cortexbp.io.formats.builder import BlankTables
 from cortexbp.io.formats.models import FORMATS
 from cortexbp.io.formats.source import suffix_of
 from cortexbp.learning import Hebbian, LearningInterrupted
@@ -22,6 +22,7 @@ def learn(
     data: o.Data,
     target: o.Target,
     id_column: o.IdColumn = None,
+    labels: o.Labels = None,
     sheet: o.Sheet = None,
     pseudocount: o.Pseudocount = 0.0,
     frozen: o.Frozen = None,
@@ -37,16 +38,21 @@ def learn(
     plot: o.Plot = None,
     as_json: o.Json = False,
 ) -> None:
-    """Learn a Bayesian network's tables from data, starting from its own."""
+    """Learn a Bayesian network's tables from data, starting from its own, or from uniform ones if it has none."""
     writer, rule = FORMATS[suffix_of(target, FORMATS, "a model")], Hebbian(rate) if online or rate is not None else None
     check_targets([target, plot], [source, data])
     check_figure_format(plot)
-    model = load_model(source)
+    try:
+        model, blank = load_model(source), []
+    except BlankTables as structure:
+        model, blank = structure.uniform, structure.children
     if not isinstance(model, BayesNet):
         raise CortexBPError(f"learning needs a Bayesian network, and {source} is not one")
     for _ in writer.write(model):  # A format that cannot hold this model's names is refused now, not after the work.
         pass
-    rows, stopped = cb.read_evidence(data, model, id_column=id_column, sheet=sheet), False
+    if empty := [name for name in _names(model, frozen) if name in blank]:
+        raise CortexBPError(f"--frozen {empty[0]} would keep a table whose numbers {source} leaves out")
+    rows, stopped = load_evidence(model, None, data, id_column, labels, sheet), False
     given: dict[str, Any] = {} if tol is None else {"tol": tol}
     try:
         fit = cb.fit(
@@ -68,13 +74,16 @@ def learn(
     cb.write(fit.model, target)
     if plot is not None:
         cb.plot.save(cb.plot.learning_curve(fit), plot)
+    started = f"the file leaves out numbers for {listing(blank, len(blank))}, which started uniform"
+    notes = [started] * bool(blank) + list(fit.notes)
     if as_json:
         curve = list(map(finite, fit.curve.tolist()))
-        facts = {name: getattr(fit, name) for name in ("status", "iterations", "rows", "exact", "seed", "notes")}
+        facts = {name: getattr(fit, name) for name in ("status", "iterations", "rows", "exact", "seed")}
+        facts |= {"notes": notes} | ({"labels": list(rows.labels)} if rows.labels else {})
         show_json({**facts, "log_likelihood": curve[-1], "curve": curve, "interrupted": stopped})
     else:
         status = f"Status: {'interrupted; ' * stopped}{fit.summary}{f'; seed {fit.seed}' * bool(restarts)}"
-        show(map(printable, [status, *fit.notes, f"Wrote {target}"]))
+        show(map(printable, [*label_lines(rows), status, *notes, f"Wrote {target}"]))
     if stopped:
         raise typer.Exit(INTERRUPTED)
 

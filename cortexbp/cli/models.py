@@ -5,9 +5,8 @@ from dataclasses import asdict
 
 import cortexbp as cb
 from cortexbp.cli import options as o
-from cortexbp.cli.inputs import load_model
-from cortexbp.cli.outputs import check_targets
-from cortexbp.cli.tables import counted, finite, printable, show, show_json, table
+from cortexbp.cli.arguments import check_targets, load_model
+from cortexbp.cli.printing import counted, finite, printable, show, show_json, table
 from cortexbp.errors import listing
 from cortexbp.exact import Cost, estimate
 from cortexbp.io.formats.models import FORMATS

@@ -28,9 +28,12 @@ Observations = Annotated[
     option(_EVIDENCE, "-e", "VAR=STATE", "An observation, or VAR=0.8,0.2 for a likelihood. Repeatable."),
 ]
 EvidenceFile = Annotated[
-    Path | None, option(_EVIDENCE, "--evidence", "FILE", "Trials, from .csv, .tsv, .xlsx, .json or UAI .evid.")
+    Path | None, option(_EVIDENCE, "--evidence", "FILE", "Trials, from a table, .json or UAI .evid.")
 ]
-IdColumn = Annotated[str | None, option(_EVIDENCE, "--id-column", "NAME", "The column that labels the trials.")]
+IdColumn = Annotated[str | None, option(_EVIDENCE, "--id-column", "NAME", "The column that names the trials.")]
+Labels = Annotated[
+    list[str] | None, option(_EVIDENCE, "--label", "NAME", "A column that is no variable, though it looks like one.")
+]
 Sheet = Annotated[str | None, option(_EVIDENCE, "--sheet", "NAME", "The worksheet of an .xlsx file.")]
 
 Schedule = Annotated[str | None, option(_CIRCUIT, "--schedule", "NAME", f"{', '.join(BY_NAME)}. Default: two-pass.")]

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from cortexbp.cli.answer import Answer
-from cortexbp.cli.tables import counted, printable, probability, table
+from cortexbp.cli.printing import counted, label_lines, printable, probability, table
+from cortexbp.io.formats.results import NO_ASSIGNMENT
 from cortexbp.results import Run
 from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING
 
-_MOST_ROWS, _EXCERPT = 600, 20
+_MOST_ROWS, _EXCERPT, _WIDEST_LABEL = 600, 20, 40
 _VISIBLE_ERROR = 1e-6
 _THE_REST = "--show VARIABLE chooses; --all, --json and --out give everything."
 _FIGURES: dict[str, Callable[[Any], str]] = {
     "sweeps": "{:,}".format,
     "log_evidence": lambda value: f"{round(value, 6) + 0:.6f}",
-    "log_score": lambda value: f"{round(value, 6) + 0:.6f}",
+    "log_score": lambda value: f"{round(value, 6) + 0:.6f}" if value > -np.inf else "-",
     "max_error": probability,
 }
 
@@ -27,7 +28,7 @@ def report(answer: Answer, chosen: Sequence[int], everything: bool) -> list[str]
     variables, evidence = result.model.variables, result.evidence
     shown = list(chosen or range(len(variables)))
     fits = everything or len(evidence) * variables.cardinalities[shown].sum() <= _MOST_ROWS
-    lines = [printable(_title(answer)), ""]
+    lines = [printable(_title(answer)), *label_lines(evidence), ""]
     if not evidence.batch:
         lines += _one_trial(answer, 0, shown) if fits or chosen else _excerpt(answer)
     else:
@@ -56,10 +57,9 @@ def _title(answer: Answer) -> str:
     kind = "max-marginals" if result.mode == "max" else "posterior"
     if not isinstance(result, Run):
         return f"{result.model.name or 'model'}, given {seen}: exact {kind}"
-    dynamics = result.experiment.schedule or f"{type(result.experiment.neurons).__name__}()"
     circuit = f"{'cluster' if result.circuit.clusters else 'plain'} circuit{' in max mode' * (result.mode == 'max')}"
     seed = "" if answer.seed is None else f", seed {answer.seed}"
-    return f"{result.model.name or 'model'}, given {seen}: {circuit}, {dynamics}{seed}"
+    return f"{result.model.name or 'model'}, given {seen}: {circuit}, {answer.dynamics}{seed}"
 
 
 def _excerpt(answer: Answer) -> list[str]:
@@ -84,10 +84,11 @@ def _one_trial(answer: Answer, trial: int, shown: Sequence[int]) -> list[str]:
         values["error"] = np.abs(values["circuit"] - values["exact"]).round(12)
     rows = [(variables.names[i] * (not at), state) for i in shown for at, state in enumerate(variables.states(i))]
     words = dict(zip(("variable", "state"), zip(*rows, strict=True), strict=True))
-    lines = table(words, {name: list(map(probability, its.tolist())) for name, its in values.items()})
+    lines = table(words, {name: list(map(probability, column.tolist())) for name, column in values.items()})
     if result.mode == "max":
         names = [variables.names[index] for index in shown]
-        lines += table({"variable": names, **{h: [its[trial][n] for n in names] for h, its in _estimates(answer)}})
+        joints = {heading: assignments[trial] or {} for heading, assignments in _estimates(answer)}
+        lines += table({"variable": names} | {key: [joints[key].get(name, "-") for name in names] for key in joints})
     return lines
 
 
@@ -108,16 +109,20 @@ def _trials(answer: Answer, chosen: Sequence[int], everything: bool, fits: bool)
     count, impossible = len(result.evidence), result.impossible
     trials = range(count if everything or count <= _MOST_ROWS else _EXCERPT)
 
-    def cells(values: Any, form: Callable[[Any], str]) -> list[str]:
+    def cells(values: Any, form: Callable[..., str]) -> list[str]:
         return ["-" if impossible[trial] else form(values[trial]) for trial in trials]
 
     statuses = figures.get("status") or np.where(impossible, IMPOSSIBLE, "exact").tolist()
-    words = {f"{result.evidence.id_name} ": [_id(answer, t) for t in trials], "status": statuses[: len(trials)]}
+    words = {f"{result.evidence.id_name} ": [_id(answer, t) for t in trials]}
+    for name, column in (result.evidence.labels or {}).items():
+        # The spaces keep a heading apart from any other of the same name.
+        words[f"{name}  "] = ["" if column[trial] is None else str(column[trial])[:_WIDEST_LABEL] for trial in trials]
+    words["status"] = statuses[: len(trials)]
     numbers = {key.replace("_", " "): cells(figures[key], form) for key, form in _FIGURES.items() if key in figures}
     for index in chosen:
         name = variables.names[index]
-        for heading, its in _estimates(answer):
-            words[f"{name}: {heading}"] = cells([one and one[name] for one in its], str)
+        for heading, assignments in _estimates(answer):
+            words[f"{name}: {heading}"] = cells(assignments, lambda joint, name=name: joint[name] if joint else "-")
         for unit, state in enumerate(variables.states(index), variables.offsets[index]):
             numbers[f"{name}={state}"] = cells(result.beliefs.flat[:, unit], probability)
     left_out = [f"Of {count:,} trials, these are the first {len(trials)}."] * (len(trials) < count)
@@ -128,7 +133,7 @@ def _trials(answer: Answer, chosen: Sequence[int], everything: bool, fits: bool)
 def _verdict(answer: Answer) -> list[str]:
     result, lines = answer.result, []
     if isinstance(result, Run):
-        lines.append(f"Status: {result.summary}{_motion(result)}")
+        lines += [f"Status: {result.summary}", *_work(result)]
     if not result.evidence.batch:
         for key, name in (("log_evidence", "Log evidence"), ("log_score", "Log score of the MAP")):
             if key in answer.figures:
@@ -137,16 +142,19 @@ def _verdict(answer: Answer) -> list[str]:
                 lines.append(f"{name}{estimated}: {_FIGURES[key](answer.figures[key][0])}{truth}")
     if result.mode == "max":
         lines.append("MAP is the most probable joint state. MPM is each marginal's most probable state.")
+    if count := int(answer.unassigned.sum()):
+        subject = f"{counted(count, 'trial')} ended" if result.evidence.batch else "The run ended"
+        lines.append(f"{subject} with {NO_ASSIGNMENT}. Try --clusters, or the command exact.")
     if isinstance(answer.marginal, Run) and set(answer.marginal.statuses) - {CONVERGED, IMPOSSIBLE}:
         lines.append(f"The circuit's MPM comes from a run in sum mode, which ended so: {answer.marginal.summary}")
     return lines + _diagnosis(answer, result) if isinstance(result, Run) else lines
 
 
-def _motion(run: Run) -> str:
+def _work(run: Run) -> list[str]:
     if run.evidence.batch or run.updates is None:
-        return ""
+        return []
     period = f", period {run.period:g} s" * (run.status == OSCILLATING)
-    return f" ({counted(run.updates, 'update')}, {run.time:g} s simulated, residual {run.residual:.1e}{period})"
+    return [f"Work: {counted(run.updates, 'update')}, {run.time:g} s simulated, residual {run.residual:.1e}{period}"]
 
 
 def _diagnosis(answer: Answer, run: Run) -> list[str]:
@@ -155,21 +163,22 @@ def _diagnosis(answer: Answer, run: Run) -> list[str]:
 
     if run.impossible.all():
         return []
-    comparison, spiking, loops = answer.comparison, run.experiment.neurons is not None, loop_count(run.circuit.wiring)
+    comparison, loops = answer.comparison, loop_count(run.circuit.wiring)
+    noisy = getattr(run, "uncertainty", None) is not None
+    lines = [f"The beliefs are approximate: {run.approximate}."] * bool(run.approximate)
     cure = "a larger --budget lessens it" if run.circuit.clusters else "--clusters removes it"
     if comparison is None:
         why = "would be slow or need much memory (--exact tries anyway)" if answer.too_costly else "was not asked for"
-        lines = [f"The exact answer {why}, so the error is unknown."]
-        lines += ["The circuit has loops, so its beliefs may be approximate."] * bool(loops)
+        lines.append(f"The exact answer {why}, so the error is unknown.")
     else:
         error = round(comparison.max_error, 12)
-        lines = [f"Max error: {probability(error)}, at {comparison.worst}" if error else "Max error: below 1e-12"]
+        lines.append(f"Max error: {probability(error)}, at {comparison.worst}" if error else "Max error: below 1e-12")
         visible = comparison.errors.max(axis=1) > max(_VISIBLE_ERROR, 100 * run.experiment.tol)
-        if spiking:
+        if noisy:
             lines.append(f"Spike noise falls with a longer --duration.{f' Loops add error: {cure}.' * bool(loops)}")
         elif loops and (visible & (np.array(run.statuses) == CONVERGED)).any():
             lines.append(f"Converged does not mean exact. This is loop error: {cure}.")
-    if run.status != CONVERGED and not (spiking or run.interrupted):
+    if run.status != CONVERGED and run.sweeps is not None and not run.interrupted:
         longer = f"a larger {'--max-sweeps' if run.experiment.duration is None else '--duration'}"
         tries = f"--damping, --schedule double-loop, --clusters, or {longer}"
         lines.append(f"Beliefs that have not converged are a snapshot, not an answer. Try {tries}.")

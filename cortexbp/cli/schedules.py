@@ -6,9 +6,8 @@ import cortexbp as cb
 from cortexbp._util import checks
 from cortexbp.analysis import race
 from cortexbp.cli import options as o
-from cortexbp.cli.inputs import load_evidence, load_model
-from cortexbp.cli.outputs import check_figure_format, check_targets
-from cortexbp.cli.tables import counted, printable, probability, show, show_json, table
+from cortexbp.cli.arguments import check_figure_format, check_targets, load_evidence, load_model
+from cortexbp.cli.printing import counted, label_lines, printable, probability, show, show_json, table
 from cortexbp.engines.rate import Schedule
 from cortexbp.engines.rate.schedules import BY_NAME
 
@@ -21,6 +20,7 @@ def compare(
     observations: o.Observations = None,
     file: o.EvidenceFile = None,
     id_column: o.IdColumn = None,
+    labels: o.Labels = None,
     sheet: o.Sheet = None,
     schedules: o.Schedules = _USUAL_SCHEDULES,
     damping: o.Damping = None,
@@ -36,16 +36,19 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Run several schedules over seeds, and compare the updates that they need and their errors."""
+    from cortexbp.circuit.clusters import loop_count
+
     named, first = _schedules(schedules.lower(), damping), checks.whole_number("seed", seed)
     chosen = range(first, first + int(checks.number("seeds", seeds, least=1, most=_MOST_SEEDS)))
     check_targets([plot], [source, file])
     check_figure_format(plot)
     model = load_model(source)
-    evidence = load_evidence(model, observations, file, id_column, sheet)
+    evidence = load_evidence(model, observations, file, id_column, labels, sheet)
     limits: dict[str, Any] = {"max_sweeps": max_sweeps, "tol": tol}
     mode, initial = "max" if maximise else "sum", "random" if random_start else None
     circuit = cb.wire(model, clusters, budget)
     found = cb.compare_schedules(circuit, evidence, named, seeds=chosen, mode=mode, initial=initial, **limits)
+    approximate = "the circuit has loops" * bool(loop_count(circuit.wiring))
     try:
         if plot is not None:
             cb.plot.save(cb.plot.schedule_comparison(found), plot)
@@ -53,11 +56,15 @@ def compare(
         summary, impossible = found.table.to_dict("index"), len(evidence) - len(found.runs) // (len(named) * seeds)
         if as_json:
             runs = found.runs.to_dict("records")
-            show_json({"schedules": summary, "runs": runs, "impossible_trials": impossible, **limits})
+            facts = {"approximate": approximate, "labels": list(evidence.labels or ())}
+            facts = {key: value for key, value in facts.items() if value}
+            show_json({"schedules": summary, "runs": runs, "impossible_trials": impossible, **limits, **facts})
         else:
             seen = counted(len(evidence), "trial") if evidence.batch else evidence.describe() or "no evidence"
             title = f"{model.name or 'model'}, given {seen}: {counted(seeds, 'seed')}, tolerance {tol:g}"
-            show([printable(title), "", *_table(found, summary), *_remarks(found, max_sweeps, impossible)])
+            remarks = _remarks(found, max_sweeps, impossible)
+            remarks += [f"The beliefs are approximate: {approximate}."] * bool(approximate)
+            show([printable(title), *label_lines(evidence), "", *_table(found, summary), *remarks])
 
 
 def _schedules(text: str, damping: float | None) -> dict[str, Schedule]:

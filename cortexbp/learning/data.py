@@ -9,11 +9,12 @@ import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, per_segment, per_unit
 from cortexbp._util.files import PathLike
-from cortexbp.errors import CortexBPError, unknown_name
+from cortexbp.errors import CortexBPError
 from cortexbp.exact import exact
 from cortexbp.io.formats import read_evidence
-from cortexbp.io.formats.columns import Columns
 from cortexbp.model import BayesNet, Evidence, FactorGraph
+from cortexbp.model.evidence import frame_likelihoods, split_frame
+from cortexbp.model.matching import is_pandas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,17 +25,24 @@ _ENTRIES_AT_ONCE = 2**22
 
 
 class Data:
-    """`states` (distinct rows, variables) holds each cell's position, or MISSING or SOFT."""
+    """The distinct rows of a table of cases.
+
+    states    (distinct rows, variables): the position of each cell's state, or MISSING, or SOFT for a likelihood
+    weights   (distinct rows,): how often each occurs
+    sequence  (rows,): the distinct row that each row of the table is
+    labels    the names of the table's columns that are no variables, and so play no part
+    """
 
     def __init__(self, model: FactorGraph, given: DataLike) -> None:
         self.variables, offsets = model.variables, model.variables.offsets
         self._positions = np.arange(offsets[-1]) - per_unit(offsets[:-1], offsets)
-        self._labels: list[object] = []
+        self._ids: list[object] = []
         states, soft = [], []
         for batch in _batches(model, given):
             states.append(self._states_of(batch.likelihoods))
             soft.append(batch.likelihoods[(states[-1] == SOFT).any(axis=1)])
-            self._labels += batch.ids or range(len(self._labels), len(self._labels) + len(batch))
+            self.labels = tuple(batch.labels or ())
+            self._ids += batch.ids or range(len(self._ids), len(self._ids) + len(batch))
         cells, self._soft = np.concatenate(states), np.concatenate(soft)
         # A last column gives each row with soft evidence its place in `_soft`, and so keeps it distinct.
         softened = (cells == SOFT).any(axis=1)
@@ -42,7 +50,7 @@ class Data:
         keys = keyed.view(f"V{keyed[0].nbytes}")[:, 0]
         _, self._first, self.sequence, counts = np.unique(keys, True, True, True)
         self.states: Ints = keyed[self._first, :-1]
-        self.weights: Floats = counts.astype(float)  # how often each distinct row occurs
+        self.weights: Floats = counts.astype(float)
         self._soft_rows = keyed[self._first, -1]
 
     def _states_of(self, likelihoods: Floats) -> Ints:
@@ -56,11 +64,12 @@ class Data:
         return np.where((ones == 1) & (zeros == sizes - 1), positions, unknown).astype(np.int32)
 
     def __len__(self) -> int:
-        """All the rows. `sequence` (rows,) gives the distinct row that each is."""
+        """All the rows, repeated ones too."""
         return len(self.sequence)
 
     @cached_property
     def complete(self) -> Bools:
+        """(distinct rows,): those that give every variable a state."""
         return np.asarray((self.states >= 0).all(axis=1))
 
     def likelihoods(self, rows: Ints) -> Floats:
@@ -74,10 +83,11 @@ class Data:
         """Such as "row 12 (either=yes, lung=no)", for whichever of these distinct rows comes first."""
         row = rows[[self._first[rows].argmin()]]
         seen = Evidence(self.variables, self.likelihoods(row), batch=False).describe()
-        return f"row {self._labels[self._first[row[0]]]} ({seen})"
+        return f"row {self._ids[self._first[row[0]]]} ({seen})"
 
 
 def in_chunks(rows: Ints, entries_per_row: int) -> Iterator[Ints]:
+    """`rows` in pieces small enough to hold their likelihoods at once."""
     step = max(1, _ENTRIES_AT_ONCE // entries_per_row)
     return (rows[first : first + step] for first in range(0, len(rows), step))
 
@@ -85,7 +95,7 @@ def in_chunks(rows: Ints, entries_per_row: int) -> Iterator[Ints]:
 def _batches(model: FactorGraph, given: Any) -> Iterator[Evidence]:
     if isinstance(given, str | os.PathLike):
         given = read_evidence(given, model)
-    is_frame = hasattr(given, "columns") and hasattr(given, "iloc")
+    is_frame = is_pandas(given, "DataFrame")
     if not is_frame and not _is_rows(given):
         # One dict would be taken for a single row, and a dict of columns for its likelihoods.
         raise CortexBPError(
@@ -95,9 +105,11 @@ def _batches(model: FactorGraph, given: Any) -> Iterator[Evidence]:
     if not len(given):
         raise CortexBPError("the data is empty; it needs at least one row")
     if is_frame:
-        frame = _without_ids(model, given)
+        frame, labels = split_frame(model.variables, given)
         for rows in in_chunks(np.arange(len(frame)), model.variables.units):
-            yield Evidence.of(model.variables, frame.iloc[rows[0] : rows[-1] + 1])
+            chunk = frame.iloc[(span := slice(rows[0], rows[-1] + 1))]
+            likelihoods, carried = frame_likelihoods(model.variables, chunk), {n: labels[n][span] for n in labels}
+            yield Evidence(model.variables, likelihoods, True, tuple(chunk.index), labels=carried)
     else:
         yield Evidence.of(model.variables, given)
 
@@ -107,18 +119,17 @@ def _is_rows(given: object) -> bool:
     return listed or isinstance(given, Evidence)
 
 
-def _without_ids(model: FactorGraph, frame: "pd.DataFrame") -> "pd.DataFrame":
-    """A column of ids labels the rows, as in a file. Any other is refused: a misspelt one would hide its variable."""
-    for column in [column for column in frame.columns.unique() if column not in model.variables]:
-        if not Columns(model.variables, None).is_id(str(column)):
-            unknown = unknown_name("variable", column, model.variables.names)
-            raise CortexBPError(f"{unknown}. If this column of the data is not in the model, drop it")
-        frame = frame.drop(columns=column).set_axis(frame[[column]].iloc[:, 0])
-    return frame
-
-
 def log_likelihood(model: FactorGraph, data: DataLike) -> float:
-    """The exact mean of ln P(row) over the rows of `data`, with missing cells summed out; -inf if one is impossible."""
+    """The exact mean of ln P(row) over the rows of `data`, in nats; -inf if a row is impossible.
+
+    model  any model; an undirected one is normalised by its Z
+    data   a DataFrame, a list of dicts, an `Evidence` or a file's path. Missing cells and columns are summed out
+
+    >>> import cortexbp as cb
+    >>> coin = cb.BayesNet({"toss": ["heads", "tails"]}, [cb.CPT("toss", [], [0.5, 0.5])])
+    >>> round(cb.log_likelihood(coin, [{"toss": "heads"}, {"toss": "tails"}]), 4)
+    -0.6931
+    """
     if not isinstance(model, FactorGraph):
         raise CortexBPError(f"log_likelihood takes a model and then data, not this {type(model).__name__}")
     rows, total = Data(model, data), 0.0

@@ -1,11 +1,7 @@
 """Evidence in every form that users give it, as one array of likelihoods."""
 
-import math
-import sys
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self, Union
 
 import numpy as np
@@ -14,7 +10,9 @@ from numpy.typing import ArrayLike
 from cortexbp._util import memory
 from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
+from cortexbp.model.columns import Columns, unused_name
 from cortexbp.model.factors import as_floats, located, table_of
+from cortexbp.model.matching import UNOBSERVED, is_likelihood, is_missing, is_pandas, state_in_cell
 from cortexbp.model.variables import Variables
 
 if TYPE_CHECKING:
@@ -23,34 +21,58 @@ if TYPE_CHECKING:
 EvidenceLike = Union["Evidence", Mapping[Any, Any], Sequence[Mapping[Any, Any]], "pd.DataFrame", "pd.Series[Any]", None]
 # pandas takes as long to hand over one column as Python takes to read this many cells.
 _FEWEST_ROWS_READ_BY_COLUMN = 200
+# What `pandas.read_csv` reads as a gap by default, less the spellings that no state would have.
+_GAPS_TO_PANDAS = frozenset(["None", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "NaN", "nan"])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
-    """One trial, or a batch of them, for one model's variables."""
+    """What was observed in one trial, or in a batch of them, as a likelihood over each variable's states.
+
+    Whatever takes evidence also takes dicts and DataFrames, and calls `Evidence.of` on them.
+
+    variables    those of the model
+    likelihoods  (trials, units): ones where unobserved, and one-hot where a state was observed
+    batch        whether results keep an axis for the trials
+    ids          a name or number for each trial, if they have any; `id_name` heads their column in results
+    labels       the table's columns that are no variables, such as a subject, with a cell for each trial
+
+    >>> import cortexbp as cb
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"subject": ["s1", "s2"], "W": ["yes", None]})
+    >>> evidence = cb.Evidence.of(cb.examples.sprinkler().variables, table)
+    >>> evidence
+    <Evidence: 2 trials; labels: subject>
+    >>> evidence.as_dict(0), evidence.labels
+    ({'W': 'yes'}, {'subject': ('s1', 's2')})
+    """
 
     variables: Variables
-    likelihoods: Floats  # (trials, units): ones where unobserved, one-hot where observed
+    likelihoods: Floats
     batch: bool
-    ids: tuple[Any, ...] | None = None  # the trials' labels, if they have any
+    ids: tuple[Any, ...] | None = None
     id_name: str = "trial"
-    labels: Mapping[str, tuple[Any, ...]] | None = None  # columns that are no variables: a cell for each trial
+    labels: Mapping[str, tuple[Any, ...]] | None = None
 
     @classmethod
-    def of(cls, variables: Variables, given: EvidenceLike) -> "Evidence":
-        """From a dict of states or likelihoods or a Series (one trial), or a list of dicts or a DataFrame (a batch)."""
+    def of(cls, variables: Variables, given: EvidenceLike, *, labels: Iterable[str] = ()) -> "Evidence":
+        """From a dict of states or likelihoods or a Series (one trial), or a list of dicts or a DataFrame (a batch).
+
+        `labels` names columns of a DataFrame that only describe the trials, though they look like variables.
+        """
+        table: Any = given
+        if (is_row := is_pandas(table, "Series")) or is_pandas(table, "DataFrame"):
+            observed, carried = split_frame(variables, table.to_frame().T if is_row else table, labels)
+            ids, id_name = None if is_row else tuple(observed.index), str(observed.index.name or "trial")
+            return cls(variables, frame_likelihoods(variables, observed), not is_row, ids, id_name, carried or None)
+        if labels:
+            raise CortexBPError("labels= names columns of a DataFrame; in a dict, every key must be a variable")
         if isinstance(given, Evidence):
             if given.variables != variables:
                 raise CortexBPError("this evidence was made for a model with other variables or states")
             return given
         if given is None or isinstance(given, Mapping):
             return cls(variables, _from_dicts(variables, [given or {}], None), batch=False)
-        table: Any = given
-        if _is_pandas(table, "Series"):  # one row of a DataFrame
-            return cls(variables, _from_frame(variables, table.to_frame().T), batch=False)
-        if _is_pandas(table, "DataFrame"):
-            likelihoods = _from_frame(variables, table)
-            return cls(variables, likelihoods, True, tuple(table.index), str(table.index.name or "trial"))
         if isinstance(given, list | tuple) and all(isinstance(trial, Mapping) for trial in given):
             return cls(variables, _from_dicts(variables, given, range(len(given))), batch=True)
         raise CortexBPError(f"evidence must be a dict, a list of dicts or a DataFrame, not {given!r:.80}")
@@ -64,7 +86,7 @@ class Evidence:
             raise CortexBPError(f"states must be integers of shape ([trials,] {len(variables)}), -1 or a position")
         table = np.atleast_2d(positions).astype(np.int64)
         trials, observed = np.nonzero(table >= 0)
-        likelihoods = _hard(variables, len(table), trials, variables.offsets[observed] + table[trials, observed])
+        likelihoods = _one_hot(variables, len(table), trials, variables.offsets[observed] + table[trials, observed])
         return cls(variables, likelihoods, batch=positions.ndim == 2)
 
     @classmethod
@@ -78,7 +100,7 @@ class Evidence:
         return cls(variables, flat, batch=values.ndim == 3)
 
     def index(self, name: str | None = None) -> "pd.Index[Any]":
-        """The trials' labels. Tuples, as a MultiIndex gives, stay one label each."""
+        """The trials' ids, or else their numbers. Tuples, as a MultiIndex gives, stay one id each."""
         import pandas as pd
 
         return pd.Index(self.ids or range(len(self)), name=name, tupleize_cols=False)
@@ -86,10 +108,16 @@ class Evidence:
     def __len__(self) -> int:
         return len(self.likelihoods)
 
+    def __repr__(self) -> str:
+        seen = f"{len(self):,} trial{'s' * (len(self) > 1)}" if self.batch else self.describe() or "none"
+        return f"<Evidence: {seen}{'; labels: ' + ', '.join(self.labels) if self.labels else ''}>"
+
     def trial(self, trial: int) -> "Evidence":
+        """One trial of a batch, by position, with its labels."""
         if not isinstance(trial, int | np.integer) or not -len(self) <= trial < len(self):
             raise CortexBPError(f"there is no trial {trial!r}: trials go by position, and there are {len(self):,}")
-        return Evidence(self.variables, self.likelihoods[trial][None], batch=False)
+        labels = self.labels and {name: (cells[trial],) for name, cells in self.labels.items()}
+        return Evidence(self.variables, self.likelihoods[trial][None], batch=False, labels=labels)
 
     def as_dict(self, trial: int = 0) -> dict[str, str | list[float]]:
         """What one trial observed: a state's name, or a likelihood."""
@@ -113,18 +141,15 @@ class Evidence:
         return ImpossibleEvidence("the model's factors contradict each other: every joint state has weight zero")
 
 
-def likelihood_of(variables: Variables, index: int, value: Any) -> Floats:
-    """One observation of one variable (a state, a list, or a dict by state) as a vector over its states."""
-    if not _is_soft(value):
-        return np.eye(1, variables.cardinalities[index], variables.state_index(index, value)).ravel()
+def likelihood_of(variables: Variables, index: int, cell: Any) -> Floats:
+    """One observation of one variable (a state, a gap, a list, or a dict by state) as a vector over its states."""
+    if not is_likelihood(cell):
+        state, size = state_in_cell(cell, variables.states(index), variables.names[index]), len(variables.states(index))
+        return np.ones(size) if state == UNOBSERVED else np.eye(1, size, state).ravel()
     subject = f"the likelihood of {variables.names[index]!r}"
-    likelihood = table_of(variables, (index,), value, subject)
+    likelihood = table_of(variables, (index,), cell, subject)
     _check_likelihood(likelihood, subject)
     return likelihood
-
-
-def _is_soft(value: object) -> bool:
-    return not isinstance(value, str) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
 
 def _check_likelihood(values: Floats, subject: str) -> None:
@@ -133,7 +158,7 @@ def _check_likelihood(values: Floats, subject: str) -> None:
         raise CortexBPError(f"{subject} must be finite and not negative, but one entry is {wrong}")
 
 
-def _hard(variables: Variables, count: int, trials: Ints | list[int], units: Ints | list[int]) -> Floats:
+def _one_hot(variables: Variables, count: int, trials: Ints | list[int], units: Ints | list[int]) -> Floats:
     """Likelihoods (count, units) with each listed unit observed in its trial."""
     if not count:
         raise CortexBPError("the batch of evidence has no trials")
@@ -146,7 +171,7 @@ def _hard(variables: Variables, count: int, trials: Ints | list[int], units: Int
 
 
 def _from_dicts(variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: Sequence[object] | None) -> Floats:
-    """`ids` label the trials in errors; a lone trial has none."""
+    """`ids` name the trials in errors; a lone trial has none."""
     trials, units, soft = [], [], []
     known: dict[tuple[object, type, object], int] = {}  # With the type, since 1 == 1.0 == True.
     trial = 0
@@ -157,54 +182,79 @@ def _from_dicts(variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: S
                     raise CortexBPError(f"the evidence has the variable {str(name)!r} twice")
                 kind = type(value)
                 if kind is not str and kind is not int:
-                    if _is_soft(value):
+                    if is_likelihood(value):
                         index = variables.index(name)
                         soft.append((trial, variables.span(index), likelihood_of(variables, index, value)))
                         continue
                     value = value[()] if isinstance(value, np.ndarray) else value
-                    if _is_gap(value):
+                    if is_missing(value):
                         variables.index(name)
                         continue
                 if (unit := known.get(key := (name, kind, value))) is None:
                     index = variables.index(name)
-                    unit = known[key] = variables.offsets.item(index) + variables.state_index(index, value)
-                trials.append(trial)
-                units.append(unit)
+                    state = state_in_cell(value, variables.states(index), str(name))
+                    unit = known[key] = state if state == UNOBSERVED else variables.offsets.item(index) + state
+                if unit != UNOBSERVED:
+                    trials.append(trial)
+                    units.append(unit)
     except CortexBPError:
         with located("" if ids is None else f"trial {ids[trial]}"):
             raise
-    likelihoods = _hard(variables, len(dicts), np.array(trials, dtype=np.int64), np.array(units, dtype=np.int64))
+    likelihoods = _one_hot(variables, len(dicts), np.array(trials, dtype=np.int64), np.array(units, dtype=np.int64))
     for trial, span, likelihood in soft:
         likelihoods[trial, span] = likelihood
     return likelihoods
 
 
-def _is_gap(value: object) -> bool:
-    if isinstance(value, float | np.floating):
-        return math.isnan(value)
-    return value is None or value is np.ma.masked or _is_pandas(value, "api.typing.NAType")
+def split_frame(
+    variables: Variables, frame: "pd.DataFrame", labels: Iterable[str] = ()
+) -> tuple["pd.DataFrame", dict[str, tuple[Any, ...]]]:
+    """The columns that are variables, under the variables' exact names and indexed by the ids; and the labels."""
+    import pandas as pd
+
+    def cells(column: Any) -> tuple[Any, ...]:
+        return tuple(None if is_missing(cell) or cell is pd.NaT else cell for cell in column.tolist())
+
+    headings = dict(enumerate(map(str, frame.columns)))
+    roles = Columns(variables, labels=labels).roles(headings, lambda at: cells(frame.iloc[:, at]))
+    carried = {name: cells(frame.iloc[:, at]) for name, at in roles.labels.items()}
+    for at, index in roles.variables.items():
+        if at_risk := [state for state in variables.states(index) if state in _GAPS_TO_PANDAS]:
+            _check_gaps(frame.iloc[:, at], variables.names[index], at_risk)
+    names = [variables.names[index] for index in roles.variables.values()]
+    if names == list(headings.values()):
+        return frame, carried
+    observed = frame.iloc[:, list(roles.variables)].set_axis(names, axis=1)
+    if roles.id is not None:
+        if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
+            carried[unused_name(str(frame.index.name or "row"), carried, roles.id_name)] = cells(frame.index)
+        observed.index = pd.Index(frame.iloc[:, roles.id], name=roles.id_name)
+    return observed, carried
 
 
-def _is_pandas(value: object, kind: str) -> bool:
-    """Without importing pandas for a caller who has not."""
-    return "pandas" in sys.modules and isinstance(value, attrgetter(kind)(sys.modules["pandas"]))
+def _check_gaps(column: "pd.Series[Any]", variable: str, at_risk: list[str]) -> None:
+    """Refuse gaps that pandas may have made of one of the states `at_risk`. If one survives, it made none."""
+    listed = column.cat.categories if column.dtype == "category" else column.tolist()
+    # Its readers never write Python's None, as people and `sample` do.
+    suspect = any(cell is not None for cell in column[column.isna()])
+    if suspect and not any(isinstance(cell, str) and cell in at_risk for cell in listed):
+        raise CortexBPError(
+            f"the column {variable!r} has gaps and never the state {at_risk[0]!r}, which pandas reads as a gap. Read "
+            "the file with cb.read_evidence, or pass keep_default_na=False to pandas. If the gaps are real, make the "
+            "column categorical with all the states as its categories, or use .fillna('')"
+        )
 
 
-def _from_frame(variables: Variables, frame: "pd.DataFrame") -> Floats:
+def frame_likelihoods(variables: Variables, frame: "pd.DataFrame") -> Floats:
+    """(trials, units), from the frame that `split_frame` gives, or some of its rows."""
     from pandas.api.types import infer_dtype
 
     names = list(map(str, frame.columns))
-    if len(set(names)) < len(names):
-        raise CortexBPError(f"the evidence has the column {Counter(names).most_common(1)[0][0]!r} twice")
-    indices = list(map(variables.index, names))
     if len(frame) < _FEWEST_ROWS_READ_BY_COLUMN:
-        dicts = [
-            {name: cell for name, cell in zip(names, row, strict=True) if not _is_blank(cell)}
-            for row in frame.to_numpy(object).tolist()
-        ]
+        dicts = [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]
         return _from_dicts(variables, dicts, list(frame.index))
-    likelihoods = _hard(variables, len(frame), np.arange(0), np.arange(0))
-    for index, (_, column) in zip(indices, frame.items(), strict=True):
+    likelihoods = _one_hot(variables, len(frame), np.arange(0), np.arange(0))
+    for index, (_, column) in zip(map(variables.index, names), frame.items(), strict=True):
         # Cells of mixed types may be lists, which can't be hashed, or 1 and True, which hash alike.
         if column.dtype == object and infer_dtype(column) not in ("string", "integer", "boolean", "empty"):
             codes, values = np.where(column.isna(), -1, np.arange(len(column))), list(column)
@@ -214,14 +264,9 @@ def _from_frame(variables: Variables, frame: "pd.DataFrame") -> Floats:
         rows = np.ones((len(values) + 1, variables.cardinalities[index]))  # Code -1, a gap, reads the last.
         for code, value in enumerate(values):
             try:
-                if not (_is_gap(value) or _is_blank(value)):
-                    rows[code] = likelihood_of(variables, index, value)
+                rows[code] = likelihood_of(variables, index, value)
             except CortexBPError:
                 with located(f"trial {frame.index[(codes == code).argmax()]}"):
                     raise
         likelihoods[:, variables.span(index)] = rows[codes]
     return likelihoods
-
-
-def _is_blank(cell: object) -> bool:
-    return isinstance(cell, str) and not cell

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from cortexbp._util.arrays import Ints, offsets_of, read_only
 from cortexbp.errors import CortexBPError, TooLarge, unknown_name
+from cortexbp.model.matching import state_matcher
 
 Name = str | int
 States = Iterable[Name | float] | int
@@ -23,23 +24,33 @@ class ByName(Mapping[str, Value]):
     """A mapping whose lookup answers an unknown name with the valid ones, and so raises no KeyError."""
 
     def get(self, name: Name, default: Any = None) -> Any:
+        """The value for a name, or `default` if there is no such name."""
         return self[str(name)] if name in self else default
 
 
 class Variables(ByName[tuple[str, ...]]):
     """An ordered map from each variable's name to its states' names.
 
-    A *unit* is one state of one variable. Variable i owns units `offsets[i]` to `offsets[i + 1]`.
+    `states` gives each variable a list of state names, or a count for "0", "1", ... Every model has one of these as
+    `model.variables`. A *unit* is one state of one variable, and flat arrays of likelihoods or beliefs list the units.
+
+    names          the variables' names, in order
+    cardinalities  (variables,) how many states each has
+    offsets        (variables + 1,) variable i owns the units from `offsets[i]` up to `offsets[i + 1]`
+
+    >>> import cortexbp as cb
+    >>> variables = cb.Variables({"rain": ["no", "yes"], "dose": 3})
+    >>> variables["dose"], variables.index("dose"), variables.offsets.tolist()
+    (('0', '1', '2'), 1, [0, 2, 5])
     """
 
     def __init__(self, states: Mapping[str, States]) -> None:
-        """`states` gives each variable a list of state names, or a count for "0", "1", ..."""
         if not isinstance(states, Mapping):
             raise CortexBPError("variables must be a dict from each name to its states, or to their number")
         self.names = _distinct(states, "variable", "the model")
-        named = [_state_names(name, its) for name, its in zip(self.names, states.values(), strict=True)]
+        named = [_state_names(name, given) for name, given in zip(self.names, states.values(), strict=True)]
         self._states: Sequence[tuple[str, ...]] | None = named
-        self._set_sizes([len(its) for its in named])
+        self._set_sizes(list(map(len, named)))
 
     @classmethod
     def numbered(cls, cardinalities: ArrayLike) -> Self:
@@ -65,6 +76,7 @@ class Variables(ByName[tuple[str, ...]]):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """The variables' names, in order."""
         return tuple(map(str, range(len(self))))
 
     @cached_property
@@ -78,6 +90,7 @@ class Variables(ByName[tuple[str, ...]]):
 
     @property
     def units(self) -> int:
+        """How many states the variables have in all."""
         return int(self.offsets[-1])
 
     def index(self, name: Name) -> int:
@@ -96,19 +109,15 @@ class Variables(ByName[tuple[str, ...]]):
         states = self.states(index)
         if (name := str(state)) in states:
             return states.index(name)
-        # Tables turn TRUE into a boolean, and 1 into 1.0 in a column with gaps.
-        if isinstance(state, bool | np.bool_):
-            matches = [at for at, other in enumerate(states) if other.casefold() == name.casefold()]
-            if len(matches) == 1:
-                return matches[0]
-        elif isinstance(state, Real) and float(state).is_integer() and f"{state:.0f}" in states:
-            return states.index(f"{state:.0f}")
+        # A number or a boolean has no spelling of its own: 1 is also "1.0", and True "TRUE".
+        if isinstance(state, Real | np.bool_) and len(found := state_matcher(states).candidates(name)) == 1:
+            return found[0]
         raise unknown_name("state", state, states, owner=f"variable {self.names[index]!r}")
 
     def positions(self, assignments: Iterable[Mapping[str, str] | None]) -> Ints:
         """(count, variables) the positions of the states in engines' assignments, with zeros for None."""
         listed = list(self.items())
-        rows = [[states.index(its[name]) if its else 0 for name, states in listed] for its in assignments]
+        rows = [[states.index(joint[name]) if joint else 0 for name, states in listed] for joint in assignments]
         return np.array(rows, dtype=np.int64)
 
     def span(self, index: int) -> slice:

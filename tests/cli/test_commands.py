@@ -5,7 +5,7 @@ import pytest
 
 import cortexbp as cb
 from cortexbp._util.progress import Progress
-from cortexbp.cli.tables import table
+from cortexbp.cli.printing import table
 from tests.analysis.cases import clique
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,25 +12,43 @@ from cortexbp._util import memory
 from cortexbp._util.arrays import ranges
 from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError, TooLarge, unknown_name
-from cortexbp.io.formats.columns import ID, UNOBSERVED, Columns, trial_ids
+from cortexbp.io.formats.evidence_tables import label_cells, read_table, trial_ids
+from cortexbp.io.formats.number_stream import NumberStream, without_comments
 from cortexbp.io.formats.sheets import text_sheets, workbook_sheets
 from cortexbp.io.formats.source import Source, suffix_of
-from cortexbp.io.formats.stream import Stream, without_comments
-from cortexbp.io.formats.tables import read_table
 from cortexbp.model import Evidence, FactorGraph, Variables
+from cortexbp.model.columns import Columns
 from cortexbp.model.factors import located
+from cortexbp.model.matching import UNOBSERVED
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t"}
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t", ".dat": ",", ".data": ","}
 
 
 @memory.without_collection()
 def read_evidence(
-    path: PathLike, model: FactorGraph, *, id_column: str | None = None, sheet: str | None = None
+    path: PathLike,
+    model: FactorGraph,
+    *,
+    id_column: str | None = None,
+    labels: Iterable[str] = (),
+    sheet: str | None = None,
 ) -> Evidence:
-    """Read evidence for `model` from a .csv, .tsv, .xlsx, .json or UAI .evid file, gzipped or not.
+    """Read trials for `model`. A table has a row for each, and is a batch even if it has one row.
 
-    A table or a JSON list is a batch, even of one trial. The column `id_column`, by default one called id or
-    trial that is no variable, labels the trials. `sheet` picks a worksheet where several hold evidence.
+    Columns that are no variables are carried into the results as labels. One that could be a misnamed variable is
+    refused, unless `labels` or `id_column` names it.
+
+    path       a table (.csv, .tsv, .tab, .txt, .dat, .data, .xlsx), .json or UAI .evid file, gzipped or not
+    id_column  the column that names the trials; by default one called id or trial, or else the row names
+    labels     columns that only describe the trials, though they look like variables or are named as one
+    sheet      the worksheet, where several hold evidence
+
+    >>> import cortexbp as cb
+    >>> from pathlib import Path
+    >>> _ = Path("trials.csv").write_text("subject,rt,W\\ns1,0.43,yes\\ns2,0.51,NA\\n")
+    >>> evidence = cb.read_evidence("trials.csv", cb.examples.sprinkler())
+    >>> evidence.as_dict(0), evidence.as_dict(1), evidence.labels
+    ({'W': 'yes'}, {}, {'subject': ('s1', 's2'), 'rt': (0.43, 0.51)})
     """
     suffix = suffix_of(path, (*_SEPARATORS, ".xlsx", ".json", ".evid"), "an evidence")
     if not isinstance(model, FactorGraph):
@@ -37,15 +56,16 @@ def read_evidence(
     if sheet is not None and suffix != ".xlsx":
         raise CortexBPError(f"{path}: only an .xlsx file has worksheets to choose from")
     if suffix == ".evid":
-        if id_column is not None:
-            raise CortexBPError(f"{path}: UAI evidence has no id column")
+        if id_column is not None or labels:
+            raise CortexBPError(f"{path}: UAI evidence has no id column and no labels")
         source = Source.read(path)
-        return _from_uai(Stream(source.path, without_comments(source)), model.variables)
-    columns = Columns(model.variables, None if id_column is None else str(id_column))
+        return _from_uai(NumberStream(source.path, without_comments(source)), model.variables)
+    columns = Columns(model.variables, id_column, labels)
     if suffix == ".json":
         return _from_json(Source.read(path), columns)
     if suffix in _SEPARATORS:
-        return read_table(text_sheets(path, _SEPARATORS[suffix]), columns)
+        has_state_na = not model.variables.is_numbered and any("NA" in states for states in model.variables.values())
+        return read_table(text_sheets(path, _SEPARATORS[suffix], has_state_na), columns)
     sheets = workbook_sheets(path)
     if not (chosen := [one for one in sheets if sheet in (None, one.title)]):
         raise unknown_name("worksheet", sheet, [one.title for one in sheets], str(path))
@@ -61,25 +81,31 @@ def _from_json(source: Source, columns: Columns) -> Evidence:
         raise source.error(error.pos, f"bad JSON: {error.msg}") from None
     except RecursionError:
         raise TooLarge(f"{source.path}: the JSON nests too deeply; evidence needs three levels at most") from None
-    batch, trials, ids, id_name = isinstance(given, list), [], [], "trial"
-    known: dict[tuple[str, ...], list[int]] = {}
-    for number, seen in enumerate(given if batch else [given]):
+    batch, names, trials = isinstance(given, list), columns.variables.names, []
+    objects = given if batch else [given]
+    known: dict[tuple[str, ...], dict[int, int]] = {}  # the variables' places among each list of keys
+    for number, seen in enumerate(objects):
         with located(f"{source.path}: trial {number}" if batch else source.path):
             if not isinstance(seen, dict):
                 raise CortexBPError('expected an object such as {"variable": "state"}, or a list of them')
             if (keys := tuple(seen)) not in known:
-                known[keys] = columns.meanings(keys)
-            values = dict(zip(known[keys], seen.values(), strict=True))
-            if ID in values:
-                ids.append("" if (label := values.pop(ID)) is None else str(label))
-                id_name = keys[known[keys].index(ID)].strip()
-            if len(ids) not in (0, number + 1):
-                raise CortexBPError(f"some trials have the key {id_name!r} and others don't")
-            names = columns.variables.names
-            trials.append({names[at]: _observation(columns, at, value) for at, value in values.items()})
+                known[keys] = columns.variable_columns(enumerate(keys))
+            trials.append({names[variable]: _as_written(seen[keys[at]]) for at, variable in known[keys].items()})
+    others = list(dict.fromkeys(key for keys in known for at, key in enumerate(keys) if at not in known[keys]))
+    memory.require(8.0 * len(objects) * len(others), f"{source.path}: {len(others):,} labels", "Split the file")
+
+    def texts(at: int) -> list[str]:
+        return ["" if (cell := seen.get(others[at])) is None else str(_as_written(cell)) for seen in objects]
+
     with located(source.path):
+        present = dict(enumerate({variable for places in known.values() for variable in places.values()}))
+        roles = columns.other_roles(dict(enumerate(others)), lambda at: [o.get(others[at]) for o in objects], present)
+        if roles.id is not None and not all(others[roles.id] in seen for seen in objects):
+            raise CortexBPError(f"some trials have the key {roles.id_name!r} and others don't")
         evidence = Evidence.of(columns.variables, trials if batch else trials[0])
-    return replace(evidence, ids=trial_ids(ids) or None, id_name=id_name)
+    labels = {name: label_cells(texts(at)) for name, at in roles.labels.items()}
+    ids = None if roles.id is None else trial_ids(texts(roles.id))
+    return replace(evidence, ids=ids, id_name=roles.id_name, labels=labels or None)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -88,15 +114,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _observation(columns: Columns, variable: int, value: object) -> object:
-    """A state's exact name, None, or a likelihood as it was given."""
-    if value is None or isinstance(value, list | dict):
-        return value
-    state = columns.state(variable, json.dumps(value) if isinstance(value, bool) else str(value))
-    return None if state == UNOBSERVED else columns.variables.states(variable)[state]
+def _as_written(value: object) -> object:
+    return json.dumps(value) if isinstance(value, bool) else value
 
 
-def _from_uai(stream: Stream, variables: Variables) -> Evidence:
+def _from_uai(stream: NumberStream, variables: Variables) -> Evidence:
     """`k` pairs of positions (variable, state), or in the style of 2010 a count of such samples first."""
     first = stream.count(0, "the number of observations")
     heads = [0]

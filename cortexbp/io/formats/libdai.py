@@ -8,16 +8,16 @@ from operator import add
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, ranges
-from cortexbp.io.formats import output
-from cortexbp.io.formats.draft import check_implied_entries
+from cortexbp.io.formats import writing
+from cortexbp.io.formats.builder import check_implied_entries
+from cortexbp.io.formats.number_stream import NumberStream, shape_groups, without_comments
 from cortexbp.io.formats.source import Source
-from cortexbp.io.formats.stream import Stream, shape_groups, without_comments
 from cortexbp.model import FactorGraph, Variables
 from cortexbp.model.factors import Block
 
 
 def read(source: Source) -> FactorGraph:
-    stream = Stream(source.path, without_comments(source))
+    stream = NumberStream(source.path, without_comments(source))
     position, heads = 1, []
     for _ in range(stream.count(0, "the number of factors")):
         heads.append(position)
@@ -50,7 +50,7 @@ def read(source: Source) -> FactorGraph:
     )
 
 
-def _variables(stream: Stream, labels_at: Ints, distances: Ints) -> tuple[Variables, Ints]:
+def _variables(stream: NumberStream, labels_at: Ints, distances: Ints) -> tuple[Variables, Ints]:
     """The variables in the order of their labels, and the position among them of each label in the file."""
     labels, firsts, members = np.unique(
         stream.integers(labels_at, "a variable's label"), return_index=True, return_inverse=True
@@ -70,7 +70,7 @@ def _variables(stream: Stream, labels_at: Ints, distances: Ints) -> tuple[Variab
 
 
 def write(model: FactorGraph) -> Iterator[str]:
-    output.check_gates_fit(model, ".fg")
+    writing.check_gates_fit(model, ".fg")
     sizes, labels = model.variables.cardinalities, _labels(model.variables)
     # A variable exists only through its factors, so a lone one gets a factor of ones.
     lone = np.ones(len(sizes), dtype=bool)
@@ -82,9 +82,9 @@ def write(model: FactorGraph) -> Iterator[str]:
     def heads(scopes: Ints, _: Floats) -> list[str]:
         count, arity = scopes.shape
         template = f"\n{arity}\n{' '.join(['%s'] * arity)}\n{' '.join(map(str, sizes[scopes[0]]))}\n"
-        return output.filled(template, labels[scopes].ravel().tolist(), count)
+        return writing.from_template(template, labels[scopes].ravel().tolist(), count)
 
-    yield from map(add, output.per_factor(model, heads), output.per_factor(model, _entries))
+    yield from map(add, writing.per_factor(model, heads), writing.per_factor(model, _entries))
     for index in np.flatnonzero(lone):
         scopes, ones = np.array([[index]]), np.ones((1, sizes[index]))
         yield heads(scopes, ones)[0] + _entries(scopes, ones)[0]
@@ -93,7 +93,7 @@ def write(model: FactorGraph) -> Iterator[str]:
 def _entries(_: Ints, tables: Floats) -> list[str]:
     """Zeros are listed too, so that the file is within the limit on implied entries."""
     template = f"{tables[0].size}\n" + "".join(f"{at} %s\n" for at in range(tables[0].size))
-    return output.filled(template, output.numerals(np.moveaxis(tables.T, -1, 0)), len(tables))
+    return writing.from_template(template, writing.numerals(np.moveaxis(tables.T, -1, 0)), len(tables))
 
 
 def _labels(variables: Variables) -> Ints:

@@ -1,10 +1,14 @@
 """Reading and writing models, with the format chosen by the file's extension."""
 
+import re
+
 from cortexbp._util import memory
 from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError
-from cortexbp.io.formats import bif, hugin, libdai, output, uai, xdsl, xmlbif
-from cortexbp.io.formats.source import Source, suffix_of
+from cortexbp.io.formats import bif, hugin, libdai, uai, writing, xdsl, xmlbif
+from cortexbp.io.formats.builder import BlankTables
+from cortexbp.io.formats.source import Source, plain_path, read_bytes, suffix_of
+from cortexbp.io.formats.xml_tree import Document
 from cortexbp.model import FactorGraph
 
 FORMATS = {
@@ -15,26 +19,53 @@ FORMATS = {
     ".uai": uai,
     ".fg": libdai,
 }
+_READERS = {**FORMATS, ".oobn": hugin}
+_HOW_TO_CONVERT = {
+    ".dne": "Netica's files are not read. Open it in GeNIe, and save it as .xdsl or .net",
+    ".dsc": 'DSC files are not read. Convert it in R, with bnlearn::write.bif("model.bif", bnlearn::read.dsc(file))',
+}
 
 
 @memory.without_collection()
-def read(path: PathLike) -> FactorGraph:
-    """Read a .bif, .xmlbif (.bifxml, .xbif, .xml), .net, .xdsl, .uai or .fg file, gzipped or not.
+def read(path: PathLike, *, for_learning: bool = False) -> FactorGraph:
+    """Read a model: a `BayesNet`, except for UAI's MARKOV (a `MarkovNet`) and .fg (a `FactorGraph`).
 
-    The result is a `BayesNet`, except for UAI's MARKOV (a `MarkovNet`) and .fg (a `FactorGraph`).
+    path          a .bif, .xmlbif (.bifxml, .xbif, .xml), .net (.hugin, .oobn), .xdsl, .uai or .fg file, gzipped or not
+    for_learning  make uniform any tables, or rows, that are missing or all zero, as a start for `learn`.
+                  Otherwise such a file is refused
+
+    >>> import cortexbp as cb
+    >>> cb.write(cb.examples.asia(), "asia.bif")
+    >>> cb.read("asia.bif").parents("either")
+    ('lung', 'tub')
     """
-    reader, source = FORMATS[suffix_of(path, FORMATS, "a model")], Source.read(path)
-    if reader is bif and source.text.lstrip().startswith("<"):
+    if advice := _HOW_TO_CONVERT.get(plain_path(path).suffix.lower()):
+        raise CortexBPError(f"{path}: {advice}")
+    reader, data = _READERS[suffix_of(path, _READERS, "a model")], read_bytes(path)
+    if reader is bif and re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*+<", data):
         reader = xmlbif  # Weka also saves XMLBIF as .bif.
-    model: FactorGraph = reader.read(source)
+    source = Document(str(path), data) if reader in (xmlbif, xdsl) and data else Source.decode(path, data)
+    del data  # It may be hundreds of megabytes.
+    try:
+        model: FactorGraph = reader.read(source)
+    except BlankTables as blank:
+        if not for_learning:
+            raise
+        model = blank.uniform
     return model
 
 
 def write(model: FactorGraph, path: PathLike) -> None:
-    """Write a model with every digit, in the format that the extension names; a further .gz compresses it.
+    """Write a model with every digit. A refusal or a crash leaves any old file as it was.
 
-    .uai and .fg have no names, so variables and states are numbered in the model's order.
+    path  its extension names the format: .bif, .xmlbif, .net or .xdsl for a `BayesNet`, or .uai or .fg for any model.
+          Those two have no names, so variables and states are numbered in order. A further .gz compresses the file
+
+    >>> import cortexbp as cb
+    >>> cb.write(cb.examples.sprinkler(), "sprinkler.net.gz")
+    >>> cb.read("sprinkler.net.gz").cpt("R").tolist()
+    [0.98, 0.02]
     """
     if not isinstance(model, FactorGraph):
         raise CortexBPError(f"write(model, path) needs a model first, not {model!r:.80}")
-    output.write_text(path, FORMATS[suffix_of(path, FORMATS, "a model")].write(model), read_back=True)
+    writing.write_text(path, FORMATS[suffix_of(path, FORMATS, "a model")].write(model), read_back=True)

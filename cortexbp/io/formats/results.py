@@ -8,14 +8,17 @@ import numpy as np
 
 from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError
-from cortexbp.io.formats import output
-from cortexbp.io.formats.source import is_number, suffix_of
+from cortexbp.io.formats import writing
+from cortexbp.io.formats.source import suffix_of
 from cortexbp.model import Beliefs
+from cortexbp.model.columns import unused_name
+from cortexbp.model.matching import is_number
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+NO_ASSIGNMENT = "no assignment: a bounded search found no possible joint state"
 
 
 class Result(Protocol):
@@ -24,6 +27,8 @@ class Result(Protocol):
     @property
     def beliefs(self) -> Beliefs: ...
     @property
+    def mode(self) -> str: ...
+    @property
     def log_evidence(self) -> Any: ...
     @property
     def assignment(self) -> Any: ...
@@ -31,10 +36,10 @@ class Result(Protocol):
 
 
 def results_frame(beliefs: Beliefs, /, **per_trial: Any) -> "pd.DataFrame":
-    """A row for each trial: its id, the `per_trial` columns, then one column for each variable=state.
+    """A row for each trial: its id and labels, the `per_trial` columns, then one column for each variable=state.
 
     Each of `per_trial` is one value for all trials, a value for each, or None for no such column.
-    Masked values, and the beliefs of impossible trials, are pd.NA.
+    Masked values, and the beliefs of impossible trials, are pd.NA. A label named like another column gets ".1".
     """
     import pandas as pd
 
@@ -46,23 +51,40 @@ def results_frame(beliefs: Beliefs, /, **per_trial: Any) -> "pd.DataFrame":
             leading[name] = pd.Series(pd.array(values.data)).mask(np.broadcast_to(values.mask, values.shape))
         elif values is not None:
             leading[name] = values
-    return pd.concat([table.index.to_frame(index=False), leading, table.reset_index(drop=True)], axis=1)
+    described = table.index.to_frame(index=False)
+    for name, cells in (beliefs.evidence.labels or {}).items():
+        described[unused_name(name, table.columns, *described.columns, *leading.columns)] = pd.Series(cells)
+    return pd.concat([described, leading, table.reset_index(drop=True)], axis=1)
 
 
 def write_results(result: Result, path: PathLike) -> None:
-    """Write a result's table as .csv or .tsv, or UAI's .MAR (marginals), .PR (log10 evidence) or .MAP."""
+    """Write a run's or an exact posterior's results, in the format that the extension of `path` names.
+
+    .csv, .tsv  `result.to_frame()`: a row for each trial, with its id and labels, its status and its beliefs
+    .MAR        the UAI competition's marginals
+    .PR         its log evidence, in base 10
+    .MAP        its most probable joint state, from max mode
+
+    The UAI formats hold numbers alone: they cannot say that a run is approximate, or has not converged.
+
+    >>> import cortexbp as cb
+    >>> cb.write_results(cb.exact(cb.examples.sprinkler(), {"W": "yes"}), "posterior.csv")
+    >>> import pandas as pd
+    >>> pd.read_csv("posterior.csv")["R=yes"].round(4).tolist()
+    [0.0582]
+    """
     suffix = suffix_of(path, (*_SEPARATORS, *_UAI_LINES), "a results")
     if not isinstance(getattr(result, "beliefs", None), Beliefs):
         raise CortexBPError(f"write_results(result, path) needs a result first, not {result!r:.80}")
     if suffix in _SEPARATORS:
-        output.write_text(path, [table_text(result, _SEPARATORS[suffix])])
+        writing.write_text(path, [table_text(result, _SEPARATORS[suffix])])
         return
     if suffix != ".pr" and result.beliefs.impossible.any():
         trial = int(result.beliefs.impossible.argmax())
         raise CortexBPError(f"trial {trial} is impossible, which a {suffix.upper()} file can't show. Use .csv")
     lines = list(_UAI_LINES[suffix](result))
     count = [str(len(lines))] if len(lines) > 1 else []
-    output.write_text(path, (f"{line}\n" for line in (suffix[1:].upper(), *count, *lines)))
+    writing.write_text(path, (f"{line}\n" for line in (suffix[1:].upper(), *count, *lines)))
 
 
 def table_text(result: Result, separator: str = ",") -> str:
@@ -81,11 +103,11 @@ def _as_text(cell: Any) -> Any:
 
 
 def _marginals(result: Result) -> Iterator[str]:
-    if result.assignment is not None:
+    if result.mode == "max":
         raise CortexBPError("a .MAR file holds marginals, and this result is of max mode. Use .MAP")
     sizes = result.beliefs.variables.cardinalities.tolist()
     line = " ".join([str(len(sizes)), *(f"{size}{' %s' * size}" for size in sizes)])
-    return (line % tuple(output.numerals(values)) for values in result.beliefs.flat)
+    return (line % tuple(writing.numerals(values)) for values in result.beliefs.flat)
 
 
 def _log10_evidence(result: Result) -> Iterator[str]:
@@ -96,10 +118,13 @@ def _log10_evidence(result: Result) -> Iterator[str]:
 
 
 def _assignments(result: Result) -> Iterator[str]:
-    if result.assignment is None:
+    if result.mode != "max":
         raise CortexBPError("a .MAP file holds an assignment, which only max mode gives")
     variables = result.beliefs.variables
-    assignments = result.assignment if result.beliefs.evidence.batch else [result.assignment]
+    assignments = list(result.assignment) if result.beliefs.evidence.batch else [result.assignment]
+    if None in assignments:
+        trial = result.beliefs.evidence.index()[assignments.index(None)]
+        raise CortexBPError(f"trial {trial} has {NO_ASSIGNMENT}. A .MAP file can't show that; use .csv for the beliefs")
     return (" ".join(map(str, [len(variables), *states])) for states in variables.positions(assignments).tolist())
 
 

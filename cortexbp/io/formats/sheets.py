@@ -1,4 +1,4 @@
-"""CSV, TSV and xlsx files as rows of text, before any meaning is given to them."""
+"""Delimited text and xlsx files as rows of text, before any meaning is given to them."""
 
 import csv
 import io
@@ -18,7 +18,9 @@ MOST_CELLS = 2**25
 _UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*+><f\b[^<>]*+>[^<]*+(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
 )
-Row = tuple[int, list[str]]  # its line or row number, and its cells without the empty ones at the end
+_QUOTED = r'"[^"]*+"'
+_ALL_TEXT_QUOTED = re.compile(rf"(?:{_QUOTED}|[\s,;|\d.eE+-]++|NA|NaN|Inf|TRUE|FALSE)*+")
+Row = tuple[int, list[str]]  # its line or row number, and its cells
 
 
 @dataclass(frozen=True)
@@ -26,24 +28,40 @@ class Sheet:
     """One way to see a file as a table: a worksheet, or the text split at one separator."""
 
     title: str  # of the worksheet, or "" for text
+    separator: str  # of the text, or "" for a worksheet
     place: str  # what goes before ":row" in a message
     rows: Iterator[Row]  # lazy, with no empty rows
 
 
-def text_sheets(path: PathLike, preferred: str) -> list[Sheet]:
+def text_sheets(path: PathLike, preferred: str, has_state_na: bool) -> list[Sheet]:
+    """The file split at each separator that it could have. `has_state_na` says whether NA names a state."""
     source = Source.read(path)
-    text, separators = source.text, dict.fromkeys(f"{preferred},;\t|")
+    text, separators = source.text, dict.fromkeys(f"{preferred},;\t| ")
     if hint := re.match(r'"?sep=([^\w"\n])"?(?=\n)', text, re.IGNORECASE):  # Excel's own hint
         text, separators = text[hint.end() :], {hint[1]: None}
-    return [Sheet("", source.path, _text_rows(source.path, text, separator)) for separator in separators]
+    if has_state_na and text.startswith('"') and _ALL_TEXT_QUOTED.fullmatch(text):
+        text = re.sub(rf"({_QUOTED})|NA", lambda cell: cell[1] or "#N/A", text)  # R quotes the state, and not the gap.
+    return [Sheet("", separator, source.path, _text_rows(source.path, text, separator)) for separator in separators]
 
 
 def _text_rows(path: str, text: str, separator: str) -> Iterator[Row]:
+    if separator != " ":
+        yield from _split(path, text, separator, skip_spaces=True)
+        return
+    # pandas writes one space after each cell, even an empty one. Elsewhere, runs of spaces line the columns up.
+    rows = list(_split(path, text, separator, skip_spaces=False))
+    if len({len(cells) for _, cells in rows}) == 1 and all(rows[0][1][1:]):
+        yield from rows
+    else:
+        yield from ((line, _trim(cells)) for line, cells in _split(path, text, separator, skip_spaces=True))
+
+
+def _split(path: str, text: str, separator: str, skip_spaces: bool) -> Iterator[Row]:
     lines = (line[0] for line in re.finditer(r".*\n?", text))
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), 1
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces), 1
     try:
         for cells in reader:
-            if _trim(cells) and not cells[0].startswith("```"):  # A fence, pasted from Markdown.
+            if any(map(str.strip, cells)) and not cells[0].startswith("```"):  # A fence, pasted from Markdown.
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -66,7 +84,7 @@ def workbook_sheets(path: PathLike) -> list[Sheet]:
         book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
     places = {sheet.title: f"{path}[{sheet.title}]" for sheet in book.worksheets}
     return [
-        Sheet(sheet.title, places[sheet.title], _worksheet_rows(sheet, archive, places[sheet.title]))
+        Sheet(sheet.title, "", places[sheet.title], _worksheet_rows(sheet, archive, places[sheet.title]))
         for sheet in book.worksheets
     ]
 

@@ -1,6 +1,7 @@
-"""A file's bytes and text, and errors that name a place in it."""
+"""A file's bytes and text, errors that name a place in it, and ways to hide parts of it from a parser."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,24 @@ from types import TracebackType
 
 from cortexbp._util.files import PathLike, as_path
 from cortexbp.errors import CortexBPError, TooLarge
+from cortexbp.model.matching import is_number
 
 MOST_BYTES = 2**29
 _GZIP_MAGIC = b"\x1f\x8b"
+
+# `text.translate(MASK)` hides the delimiters inside a name as private-use characters, so that a reader can split on
+# the others. Positions stay as they were.
+_SPACES = [character for character in map(chr, range(0x3001)) if character.isspace() and character != "\n"]
+MASK = {ord(character): 0xF0000 + ord(character) for character in (*_SPACES, *'{}(),;|="')}
+UNMASK = {masked: code for code, masked in MASK.items()}
+# States that R, pandas and aGrUM leave unquoted, such as (0,10], [1, 2) and [0;0.5[. Not (1,2), which is a list.
+BOUNDS = r"[-+.\w]++[,;] ?[-+.\w]++"
+INTERVAL = rf"\({BOUNDS}[\[\]]|\[{BOUNDS}[\[\])]"
+
+
+def blank(match: re.Match[str]) -> str:
+    """Spaces in place of a match, so that positions and lines stay as they were."""
+    return "\n".join(" " * len(line) for line in match[0].split("\n"))
 
 
 def plain_path(path: PathLike) -> Path:
@@ -53,11 +69,13 @@ class Source:
 
     @classmethod
     def read(cls, path: PathLike) -> "Source":
-        from bs4.dammit import EncodingDetector, UnicodeDammit
+        return cls.decode(path, read_bytes(path))
 
-        data = read_bytes(path)
-        encodings = [EncodingDetector.find_declared_encoding(data) or "utf-8", "utf-8", "cp1252", "latin-1"]
-        text = UnicodeDammit(data, user_encodings=encodings).unicode_markup if data else ""
+    @classmethod
+    def decode(cls, path: PathLike, data: bytes) -> "Source":
+        from bs4.dammit import UnicodeDammit
+
+        text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup if data else ""
         if not text or text.isspace():
             raise CortexBPError(f"{path}:1: the file is empty")
         return cls(str(path), text.replace("\r\n", "\n").replace("\r", "\n"))
@@ -99,11 +117,3 @@ def floats(words: Sequence[str]) -> list[float]:
     except ValueError:
         word = next(word for word in words if not is_number(word))
         raise CortexBPError(f"expected a number, not {word[:40]!r}") from None
-
-
-def is_number(word: str) -> bool:
-    try:
-        float(word)
-    except ValueError:
-        return False
-    return True

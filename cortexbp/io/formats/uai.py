@@ -8,9 +8,10 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, offsets_of, ranges
 from cortexbp.errors import CortexBPError
-from cortexbp.io.formats import output
+from cortexbp.io.formats import writing
+from cortexbp.io.formats.builder import BlankTables, bayes_net
+from cortexbp.io.formats.number_stream import NumberStream, shape_groups, without_comments
 from cortexbp.io.formats.source import Source
-from cortexbp.io.formats.stream import Stream, shape_groups, without_comments
 from cortexbp.model import BayesNet, FactorGraph, MarkovNet, Variables
 from cortexbp.model.factors import Block
 from cortexbp.model.gates import ROW_SUM_TOLERANCE
@@ -24,7 +25,7 @@ def read(source: Source) -> FactorGraph:
     if not header:
         start = len(text) - len(text.lstrip())
         raise Source(source.path, text).error(start, "a UAI model must open with BAYES or MARKOV")
-    stream = Stream(source.path, "\n" * header[0].count("\n") + text[header.end() :])
+    stream = NumberStream(source.path, "\n" * header[0].count("\n") + text[header.end() :])
     count = stream.count(0, "the number of variables")
     stream.need(1 + count, f"the sizes of its {count:,} variables")
     with stream.at(0):
@@ -39,7 +40,7 @@ def read(source: Source) -> FactorGraph:
     )
 
 
-def _blocks(stream: Stream, variables: Variables) -> tuple[list[Block], Ints]:
+def _blocks(stream: NumberStream, variables: Variables) -> tuple[list[Block], Ints]:
     """The factors, and where each one's table starts."""
     position = len(variables) + 2
     heads = []
@@ -99,7 +100,7 @@ def _refuse_pyagrum_field(source: Source, blocks: list[Block]) -> None:
         )
 
 
-def _bayes_net(stream: Stream, variables: Variables, blocks: list[Block], starts: Ints) -> BayesNet:
+def _bayes_net(stream: NumberStream, variables: Variables, blocks: list[Block], starts: Ints) -> BayesNet:
     if not all(block.arity for block in blocks):
         raise stream.error(len(variables) + 1, "a BAYES file has an empty scope; each must end with a child")
     if not _rows_sum_to_one(blocks, child_slowest=False) and _rows_sum_to_one(blocks, child_slowest=True):
@@ -119,7 +120,9 @@ def _bayes_net(stream: Stream, variables: Variables, blocks: list[Block], starts
 
     by_child = [Block(block.scopes, block.tables, block.scopes[:, -1]) for block in blocks]
     try:
-        return BayesNet.from_blocks(variables, by_child, name=stream.stem, places=place)
+        return bayes_net(variables, by_child, (), stream.stem, place)
+    except BlankTables:
+        raise
     except CortexBPError as error:
         firsts = np.concatenate([np.arange(0), *(block.scopes[:, 0] for block in blocks)])
         if str(error).endswith("CPTs") and np.array_equal(np.sort(firsts), np.arange(len(variables))):
@@ -140,19 +143,19 @@ def _rows_sum_to_one(blocks: list[Block], child_slowest: bool) -> bool:
 
 
 def write(model: FactorGraph) -> Iterator[str]:
-    output.check_gates_fit(model, "UAI")
+    writing.check_gates_fit(model, "UAI")
     sizes, kind = model.variables.cardinalities.tolist(), "BAYES" if isinstance(model, BayesNet) else "MARKOV"
     yield f"{kind}\n{len(sizes)}\n{' '.join(map(str, sizes))}\n{len(model.factors)}\n"
-    yield from output.per_factor(model, _scope_lines)
-    yield from output.per_factor(model, _table_lines)
+    yield from writing.per_factor(model, _scope_lines)
+    yield from writing.per_factor(model, _table_lines)
 
 
 def _scope_lines(scopes: Ints, _: Floats) -> list[str]:
     count, arity = scopes.shape
-    return output.filled(f"{arity}{' %s' * arity}\n", scopes.ravel().tolist(), count)
+    return writing.from_template(f"{arity}{' %s' * arity}\n", scopes.ravel().tolist(), count)
 
 
 def _table_lines(_: Ints, tables: Floats) -> list[str]:
     size, width = tables[0].size, tables.shape[-1] if tables.ndim > 1 else 1
     row = " ".join(["%s"] * width) + "\n"
-    return output.filled(f"\n{size}\n{row * (size // width)}", output.numerals(tables), len(tables))
+    return writing.from_template(f"\n{size}\n{row * (size // width)}", writing.numerals(tables), len(tables))

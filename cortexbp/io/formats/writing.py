@@ -11,7 +11,7 @@ import numpy as np
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp._util.files import PathLike, as_path, replacing
 from cortexbp.errors import CortexBPError, TooLarge
-from cortexbp.io.formats.draft import MOST_IMPLIED_ENTRIES
+from cortexbp.io.formats.builder import MOST_IMPLIED_ENTRIES
 from cortexbp.io.formats.source import check_unpacked_size, plain_path
 from cortexbp.model import BayesNet, FactorGraph
 
@@ -48,7 +48,7 @@ def per_factor(model: FactorGraph, texts: Callable[[Ints, Floats], list[str]]) -
     return list(found)
 
 
-def filled(template: str, words: Iterable[object], count: int) -> list[str]:
+def from_template(template: str, words: Iterable[object], count: int) -> list[str]:
     """`count` copies of a template, whose %s take the words in turn."""
     return ("\0".join([template] * count) % tuple(words)).split("\0")
 
@@ -59,10 +59,10 @@ def named_network(model: FactorGraph, target: str, *, variables: str, states: st
         raise CortexBPError(
             f"{target} holds only Bayesian networks, and this is a {type(model).__name__}. Use .uai or .fg"
         )
-    for name, its_states in model.variables.items():
+    for name, listed in model.variables.items():
         if not re.fullmatch(variables, name) or _SURROGATE.search(name):
             raise CortexBPError(f"{target} cannot hold the variable name {name!r}: {rule}")
-        for state in its_states:
+        for state in listed:
             if not re.fullmatch(states, state) or _SURROGATE.search(state):
                 raise CortexBPError(f"{target} cannot hold the state {state!r} of {name!r}: {rule}")
     return model

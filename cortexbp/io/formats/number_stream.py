@@ -8,9 +8,10 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, offsets_of
 from cortexbp.errors import CortexBPError
-from cortexbp.io.formats.source import Source, floats, is_number
+from cortexbp.io.formats.source import Source, floats
 from cortexbp.model import Variables
 from cortexbp.model.factors import MOST_TABLE_AXES, check_table_size
+from cortexbp.model.matching import is_number
 
 _WORD = re.compile(r"\S+")
 _CHUNK = re.compile(r".{1,100000}\S*", re.DOTALL)
@@ -21,7 +22,7 @@ def without_comments(source: Source) -> str:
     return re.sub(r"#[^\n]*", "", source.text) if "#" in source.text else source.text
 
 
-class Stream(Source):
+class NumberStream(Source):
     """A source whose positions count numbers, not characters."""
 
     values: Floats
@@ -79,7 +80,7 @@ def _alike(rows: Ints) -> list[Ints]:
 
 
 def shape_groups(
-    stream: Stream, variables: Variables, members: Ints, arities: Ints, positions: Ints
+    stream: NumberStream, variables: Variables, members: Ints, arities: Ints, positions: Ints
 ) -> list[tuple[Ints, Ints, list[int]]]:
     """(ids, scopes, shape) for the factors of each shape. `members` is all the scopes, end to end."""
     groups, offsets = [], offsets_of(arities)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 
 from cortexbp.errors import CortexBPError, TooLarge
-from cortexbp.io.formats.masking import blank
 from cortexbp.io.formats.source import Source, floats
 
 MOST_DEPTH = 100
@@ -45,16 +44,26 @@ class Element:
         return self.one(tag).text.split() if self.all(tag) else []
 
     def numbers(self, tag: str) -> list[float]:
-        return floats(self.one(tag).text.replace(",", " ").split())
+        """The numbers of a child that may be absent."""
+        return floats(self.one(tag).text.replace(",", " ").split()) if self.all(tag) else []
+
+    def line_of(self, tag: str) -> int:
+        return next(iter(self.all(tag)), self).line
 
 
 class Document(Source):
-    """A source whose positions are line numbers."""
+    """An XML file. Its positions are line numbers, and its parser decodes it."""
+
+    def __init__(self, path: str, data: bytes) -> None:
+        super().__init__(path, "")
+        # XMLBIF 0.2 has its declaration in capitals, and a pasted file may have blank lines above it.
+        self.data = re.sub(rb"(?i)\A(\s*+)(<\?xml\s[^>]*+>)", lambda head: head[2].lower() + head[1], data)
 
     def line(self, position: int) -> int:
         return max(position, 1)
 
-    def root(self, tag: str, format_name: str) -> Element:
+    def root(self, format_name: str, *tags: str) -> Element:
+        """The whole tree, whose top must be one of `tags`."""
         parser, top = expat.ParserCreate(), Element("", {}, 1)
         open_elements = [top]
 
@@ -75,14 +84,21 @@ class Document(Source):
         parser.EndElementHandler = lambda _: open_elements.pop()
         parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)
         parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
-        # The text is decoded already, and the declaration of XMLBIF 0.2 is not well-formed.
-        text = re.sub(r"\A\s*+<\?xml\s[^>]*+>", blank, self.text, flags=re.IGNORECASE)
+        # expat has no multi-byte codecs but Unicode's, and GeNIe saves Chinese names as GB2312.
+        declared = re.match(rb"""(?i)<\?xml[^>]*encoding=["'](gb\w+|big5|shift.jis|euc-\w+)""", self.data)
         try:
-            parser.Parse(text.encode(errors="replace"), True)
+            parser.Parse(self.data.decode(declared[1].decode()) if declared else self.data, True)
         except expat.ExpatError as error:
-            hint = "; is the file cut short?" if error.lineno >= text.rstrip().count("\n") + 1 else ""
+            line, *later = self.data.rstrip().splitlines()[error.lineno - 1 :] or [b""]
+            hint = "" if later else "; is the file cut short?"
+            if not line.isascii() and error.code == expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]:
+                hint = (
+                    '; save the file as UTF-8, or declare its encoding, as in <?xml version="1.0" encoding="cp1252"?>'
+                )
             raise self.error(error.lineno, f"bad XML: {expat.ErrorString(error.code)}{hint}") from None
+        except (ValueError, LookupError) as error:
+            raise self.error(1, f"the XML cannot be decoded ({error}); save it as UTF-8, and declare that") from None
         root = top.children.pop()  # The parser and its handlers form a cycle, which must not keep the tree alive.
-        if root.tag != tag:
-            raise self.error(root.line, f"{format_name} opens with <{tag}>, not <{root.tag}>")
+        if root.tag not in tags:
+            raise self.error(root.line, f"{format_name} opens with <{tags[0]}>, not <{root.tag}>")
         return root

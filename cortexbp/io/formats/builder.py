@@ -7,14 +7,73 @@ from itertools import chain, islice, product, repeat
 
 import numpy as np
 
+from cortexbp._util.arrays import Bools
 from cortexbp.errors import CortexBPError, TooLarge, listing, unknown_name
 from cortexbp.io.formats.source import Source
 from cortexbp.model import BayesNet, NoisyMax, Variables
-from cortexbp.model.factors import Block, check_table_size
+from cortexbp.model.factors import Block, check_table_size, states_label
+from cortexbp.model.gates import Gate
+from cortexbp.model.graph import Places
 
 # Defaults, sparse tables and deterministic nodes let a few bytes stand for a vast table.
 MOST_IMPLIED_ENTRIES = 2**24
 _NO_NAME = {"", "unknown", "unnamed"}
+# Tools that work in single precision write the last entry of a row as 1 less the others, which can fall below zero.
+_ROUNDING = 1e-6
+
+
+class BlankTables(CortexBPError):
+    """A file leaves tables, or rows that matter, without numbers. It is a start for learning, but no model."""
+
+    uniform: BayesNet  # with those rows uniform
+    children: list[str]  # whose tables they are in
+
+
+def bayes_net(
+    variables: Variables, blocks: Sequence[Block], gates: Sequence[Gate], name: str, places: Places
+) -> BayesNet:
+    """The network of a file's tables. A *blank* row is all zero or all NaN, as counting leaves one with no cases.
+
+    Where the parents can never be in such a row's states, no answer depends on it, and it becomes uniform.
+    """
+    filled, blank = [], dict[int, Bools]()
+    for block in blocks:
+        if not (tables := block.tables).min() > 0:
+            tables = np.where((tables < 0) & (tables >= -_ROUNDING), 0, tables)
+            if (rows := np.asarray(~tables.any(axis=-1) | np.isnan(tables).all(axis=-1))).any():
+                tables[rows] = 1 / tables.shape[-1]
+                blank |= {child: mask for child, mask in zip(block.ids.tolist(), rows, strict=True) if mask.any()}
+        filled.append(Block(block.scopes, tables, block.ids))
+    model = BayesNet.from_blocks(variables, filled, gates=gates, name=name, places=places)
+    reachable = _reachable_rows(model) if blank else {}
+    if not (children := [child for child in sorted(blank) if (blank[child] & reachable[child]).any()]):
+        return model
+    first = children[0]
+    at = np.argwhere(blank[first] & reachable[first])[0].tolist()
+    row = "" if blank[first].all() else f", row {states_label(variables, np.array(model.scope(first)), at)}"
+    error = BlankTables(
+        f"{places(first, at)}: CPT of {variables.names[first]}{row} has no data: its numbers are missing or all zero. "
+        "To learn them from cases, use cortexbp learn, or cb.learn(cb.read(path, for_learning=True), data)"
+    )
+    error.uniform, error.children = model, [variables.names[child] for child in children]
+    raise error
+
+
+def _reachable_rows(model: BayesNet) -> dict[int, Bools]:
+    """For each table, (*parents' states): False where the parents' own tables show that a row can never apply."""
+    reachable, possible = {}, dict[int, Bools]()  # The second is over each variable's whole scope.
+    gates = {gate.scope[-1] for gate in model.gates}
+    for child in [child for child in model.order.tolist() if child not in gates]:
+        parents, table = list(model.scope(child)[:-1]), model.table(child)
+        rows = np.ones(table.shape[:-1], dtype=bool)
+        for parent in set(parents) - gates:
+            scope = model.scope(parent)
+            shared = [variable for variable in parents if variable in scope]
+            first = np.moveaxis(possible[parent], list(map(scope.index, shared)), range(len(shared)))
+            allowed = first.any(axis=tuple(range(len(shared), len(scope))))
+            rows &= np.expand_dims(allowed, [axis for axis, other in enumerate(parents) if other not in scope])
+        reachable[child], possible[child] = rows, rows[..., None] & (table > 0)
+    return reachable
 
 
 def check_implied_entries(count: int) -> None:
@@ -40,7 +99,7 @@ def _child_last(values: Sequence[float], states: int) -> list[float]:
     return list(chain.from_iterable(values[row::rows] for row in range(rows)))
 
 
-class Draft:
+class Builder:
     """Add every variable, then the CPTs, each with its position in the source, then `build`."""
 
     def __init__(self, source: Source) -> None:
@@ -123,8 +182,11 @@ class Draft:
         check_implied_entries(self._implied)
 
     def add_table(self, scope: Sequence[int], values: Sequence[float], child_slowest: bool = False) -> None:
-        """`values` is flat, in the order (*parents, child), or (child, *parents) if `child_slowest`."""
+        """`values` is flat, in the order (*parents, child), or (child, *parents) if `child_slowest`; or empty."""
         shape = self.shape(scope)
+        if not values:
+            self.imply(math.prod(shape))
+            values = [0.0] * math.prod(shape)
         if len(values) != math.prod(shape):
             raise CortexBPError(
                 f"{self.subject(scope)} has {len(values):,} numbers, "
@@ -139,11 +201,11 @@ class Draft:
         count = self.row_count(scope)
         for row in (*rows.values(), *([] if default is None else [default])):
             self.check_row(scope, row)
-        if default is None and len(rows) < count:
+        if default is None and 0 < len(rows) < count:
             missing = next(number for number in range(count) if number not in rows)
             label = next(islice(product(*(self.states[index] for index in scope[:-1])), missing, None))
-            raise CortexBPError(f"{self.subject(scope)} has no " + (f"row ({', '.join(label)})" if rows else "numbers"))
-        self.imply((count - len(rows)) * len(self.states[scope[-1]]))
+            raise CortexBPError(f"{self.subject(scope)} has no row ({', '.join(label)})")
+        self.imply((count - len(rows)) * len(default or ()))
         self.add_table(scope, list(chain.from_iterable(map(rows.get, range(count), repeat(default or [])))))
 
     def add_gate(self, gate: NoisyMax) -> None:
@@ -155,6 +217,10 @@ class Draft:
             raise self.source.error(0, "the file declares no variables")
         variables = Variables(dict(zip(self.names, self.states, strict=True)))
         blocks, gates = [], []
+        # A bare structure may leave out its roots. Beside tables that have numbers, the file is more likely cut short.
+        if not self._gates and not any(any(entries) for _, entries in self._tables.values()):
+            for root in sorted(set(range(len(self.names))) - self._defined):
+                self.add_table([root], [])
         for shape, (listed, entries) in self._tables.items():
             scopes = np.array(listed, dtype=np.int64)
             blocks.append(Block(scopes, np.array(entries, dtype=float).reshape(-1, *shape), scopes[:, -1]))
@@ -167,4 +233,4 @@ class Draft:
             return self.source.place(row or self._positions[child])
 
         name = self.source.stem if name.lower() in _NO_NAME else name
-        return BayesNet.from_blocks(variables, blocks, gates=gates, name=name, places=place)
+        return bayes_net(variables, blocks, gates, name, place)

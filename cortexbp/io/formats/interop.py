@@ -1,5 +1,6 @@
 """Models to and from the objects of pgmpy and pyAgrum, which are optional, and as NetworkX graphs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from importlib import import_module
@@ -11,8 +12,10 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats
 from cortexbp.errors import CortexBPError
-from cortexbp.io.formats.output import check_gates_fit
+from cortexbp.io.formats.builder import check_implied_entries
+from cortexbp.io.formats.writing import check_gates_fit
 from cortexbp.model import CPT, BayesNet, Factor, FactorGraph, MarkovNet, Variables
+from cortexbp.model.factors import located
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -33,7 +36,12 @@ def _checked(model: object) -> FactorGraph:
 
 
 def from_pgmpy(model: Any) -> FactorGraph:
-    """From a DiscreteBayesianNetwork, DiscreteMarkovNetwork or FactorGraph. Names become strings."""
+    """A model from pgmpy's DiscreteBayesianNetwork, DiscreteMarkovNetwork or FactorGraph. Names become strings.
+
+    >>> import cortexbp as cb
+    >>> cb.from_pgmpy(cb.to_pgmpy(cb.examples.asia())).parents("either")
+    ('lung', 'tub')
+    """
     kinds = _optional("pgmpy.models")
     directed = isinstance(model, kinds.DiscreteBayesianNetwork) and not isinstance(
         model, kinds.FunctionalBayesianNetwork
@@ -51,10 +59,10 @@ def from_pgmpy(model: Any) -> FactorGraph:
         # Each table has its own list of a variable's states, and the orders may differ.
         for axis, name in enumerate(table.variables):
             listed = list(table.state_names[name])
-            if listed != (wanted := list(states.setdefault(name, listed))):
-                if Counter(listed) != Counter(wanted):
-                    raise CortexBPError(f"{name!r} has the states {wanted} in one table and {listed} in another")
-                values = values.take([listed.index(state) for state in wanted], axis)
+            if listed != (first := list(states.setdefault(name, listed))):
+                if Counter(listed) != Counter(first):
+                    raise CortexBPError(f"{name!r} has the states {first} in one table and {listed} in another")
+                values = values.take([listed.index(state) for state in first], axis)
         factors.append(Factor([str(name) for name in table.variables], values))
     table_kind = _optional("pgmpy.factors.discrete").DiscreteFactor
     nodes = [node for node in model.nodes if not isinstance(node, table_kind)]
@@ -72,7 +80,14 @@ def from_pgmpy(model: Any) -> FactorGraph:
 
 
 def to_pgmpy(model: FactorGraph) -> Any:
-    """A DiscreteBayesianNetwork for a `BayesNet`, and otherwise a DiscreteMarkovNetwork."""
+    """pgmpy's DiscreteBayesianNetwork for a `BayesNet`, and otherwise its DiscreteMarkovNetwork.
+
+    Gates become full tables, and factors over the same variables are multiplied into one.
+
+    >>> import cortexbp as cb
+    >>> cb.to_pgmpy(cb.examples.asia()).get_parents("either")
+    ['lung', 'tub']
+    """
     check_gates_fit(_checked(model), "pgmpy")
     kinds, tables = _optional("pgmpy.models"), _optional("pgmpy.factors.discrete")
     directed = isinstance(model, BayesNet)
@@ -94,7 +109,12 @@ def to_pgmpy(model: FactorGraph) -> Any:
 
 
 def from_pyagrum(model: Any) -> FactorGraph:
-    """From a BayesNet or a MarkovRandomField."""
+    """A model from pyAgrum's BayesNet or MarkovRandomField. Aggregators, noisy and logit nodes become full tables.
+
+    >>> import cortexbp as cb
+    >>> cb.from_pyagrum(cb.to_pyagrum(cb.examples.asia())).parents("either")
+    ('lung', 'tub')
+    """
     gum = _optional("pyagrum")
     if not isinstance(model, gum.BayesNet | gum.MarkovRandomField):
         raise CortexBPError(f"expected pyAgrum's BayesNet or MarkovRandomField, not a {type(model).__name__}")
@@ -103,13 +123,26 @@ def from_pyagrum(model: Any) -> FactorGraph:
     # A tensor's array has its variables in reverse, so a CPT's child is last.
     if isinstance(model, gum.MarkovRandomField):
         tensors = map(model.factor, model.factors())
-        return MarkovNet(variables, [(its.names[::-1], its.toarray()) for its in tensors], name=name)
-    cpts = [CPT(its.names[0], its.names[:0:-1], its.toarray()) for its in map(model.cpt, nodes)]
+        return MarkovNet(variables, [(tensor.names[::-1], tensor.toarray()) for tensor in tensors], name=name)
+    cpts, implied = [], 0
+    for tensor in map(model.cpt, nodes):
+        # A gate stores no table, so `toarray` would return stale memory. `tolist` works each entry out.
+        if is_gate := tensor.memoryFootprint() < 8 * (entries := math.prod(tensor.shape)):
+            with located(f"pyAgrum's gate {tensor.names[0]!r}"):
+                check_implied_entries(implied := implied + entries)
+        cpts.append(CPT(tensor.names[0], tensor.names[:0:-1], tensor.tolist() if is_gate else tensor.toarray()))
     return BayesNet(variables, cpts, name=name)
 
 
 def to_pyagrum(model: FactorGraph) -> Any:
-    """A BayesNet for a `BayesNet`, and otherwise a MarkovRandomField."""
+    """pyAgrum's BayesNet for a `BayesNet`, and otherwise its MarkovRandomField.
+
+    Gates become full tables, and factors over the same variables are multiplied into one.
+
+    >>> import cortexbp as cb
+    >>> cb.to_pyagrum(cb.examples.asia()).sizeArcs()
+    8
+    """
     check_gates_fit(_checked(model), "pyAgrum")
     gum, directed = _optional("pyagrum"), isinstance(model, BayesNet)
     result = (gum.BayesNet if directed else gum.MarkovRandomField)(model.name)
@@ -137,7 +170,7 @@ def _tables(model: FactorGraph) -> Iterator[tuple[tuple[str, ...], Floats]]:
 
 
 def _cliques(model: FactorGraph) -> list[tuple[tuple[str, ...], Floats]]:
-    """One table for each set of variables, none empty and none left out, as both neighbours need."""
+    """One table for each set of variables, none empty and none left out, as both libraries need."""
     cliques: dict[frozenset[str], tuple[tuple[str, ...], Floats]] = {}
     names, sizes = model.variables.names, model.variables.cardinalities
     for scope, table in _tables(model):
@@ -161,6 +194,10 @@ def to_networkx(model: FactorGraph, *, factors: bool | None = None) -> "nx.Graph
 
     `factors` asks for the factor graph, or against it. Variable nodes are names, with the attribute `states`.
     Factor nodes are positions in `model.factors`, with `name` and `scope`. All have `kind` and `bipartite`.
+
+    >>> import cortexbp as cb
+    >>> sorted(cb.to_networkx(cb.examples.asia()).successors("smoke"))
+    ['bronc', 'lung']
     """
     import networkx as nx
 

@@ -1,6 +1,7 @@
-"""Models and evidence, as the command line names them."""
+"""What the arguments name: a model, evidence, and the paths to write, which are checked before any work is done."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from cortexbp._util.arrays import Floats
+from cortexbp._util.files import check_writable, real_path
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats import read, read_evidence
-from cortexbp.io.formats.matching import Matcher
-from cortexbp.io.formats.source import is_number
+from cortexbp.io.formats.source import plain_path
 from cortexbp.model import Evidence, FactorGraph, Variables
 from cortexbp.model.evidence import likelihood_of
 from cortexbp.model.examples import BUILT_IN
+from cortexbp.model.matching import Matcher, is_number
 
 
 def load_model(name: str) -> FactorGraph:
@@ -37,16 +39,23 @@ def variable_positions(model: FactorGraph, names: list[str] | None) -> list[int]
 
 
 def load_evidence(
-    model: FactorGraph, observations: list[str] | None, file: Path | None, id_column: str | None, sheet: str | None
+    model: FactorGraph,
+    observations: list[str] | None,
+    file: Path | None,
+    id_column: str | None,
+    labels: list[str] | None,
+    sheet: str | None,
 ) -> Evidence:
     """The trials of the file, or one trial, each with the `observations` as well."""
     variables = model.variables
     if file is not None:
-        evidence = read_evidence(file, model, id_column=id_column, sheet=sheet)
-    elif id_column is None and sheet is None:
+        evidence = read_evidence(file, model, id_column=id_column, labels=_typed(labels), sheet=sheet)
+    elif id_column is None and sheet is None and not labels:
         evidence = Evidence.of(variables, None)
     else:
-        raise CortexBPError("--id-column and --sheet describe an evidence file; give one with --evidence")
+        raise CortexBPError("--id-column, --label and --sheet describe an evidence file; give one with --evidence")
+    if not observations:
+        return evidence
     likelihoods, names = evidence.likelihoods.copy(), Matcher(variables.names)
     for text in _typed(observations):
         index, likelihood = _observation(variables, names, text)
@@ -86,5 +95,49 @@ def _likelihood(variables: Variables, index: int, value: str) -> Floats:
     # Loose matching comes last, since it would take the likelihood 1,0 for the state 1.
     if value.strip() not in states and len(numbers) > 1 and all(is_number(number.strip()) for number in numbers):
         return likelihood_of(variables, index, np.array(numbers, dtype=float))
-    position = Matcher(states).index(value, "state", f"variable {variables.names[index]!r}")
-    return likelihood_of(variables, index, states[position])
+    if not value.strip():  # more likely an unset variable of the shell than a gap
+        raise CortexBPError(f"-e gives {variables.names[index]!r} no state")
+    return likelihood_of(variables, index, value)
+
+
+def check_targets(targets: Iterable[Path | None], sources: Iterable[str | Path | None]) -> None:
+    """Refuse a path that cannot be written, or that would replace an input or another output."""
+    inputs = [path for one in sources if one is not None and os.path.isfile(path := real_path(one))]
+    taken = set()
+    for target in filter(None, targets):
+        check_writable(target)
+        if (real := real_path(target)).exists() and any(map(real.samefile, inputs)):
+            raise CortexBPError(f"cannot write {target}: it is an input of this command")
+        if real in taken:
+            raise CortexBPError(f"cannot write {target}: it is named twice")
+        taken.add(real)
+
+
+def check_result_format(path: Path, mode: str, *, runs: bool, log_evidence: bool) -> None:
+    """`runs` allows NetCDF, and `log_evidence` says whether the result will have one."""
+    suffix = plain_path(path).suffix.lower()
+    if not (runs and is_netcdf(path)) and suffix not in (".csv", ".tsv", ".mar", ".pr", ".map"):
+        raise CortexBPError(f"cannot write {path}: the name must end in {'.nc, ' * runs}.csv, .tsv, .MAR, .PR or .MAP")
+    if suffix == (".mar" if mode == "max" else ".map"):
+        raise CortexBPError(f"cannot write {path}: a .MAP file needs --max, and a .MAR file needs sum mode")
+    if suffix == ".pr" and not log_evidence:
+        raise CortexBPError(f"cannot write {path}: only rate units in sum mode estimate the log evidence")
+
+
+def split_stdout(targets: list[Path] | None, as_json: bool) -> tuple[list[Path], bool]:
+    """The files among the --out options, and whether one of those asks for CSV on standard output."""
+    files = [target for target in targets or () if target.as_posix() not in ("-", "/dev/stdout")]
+    if (as_csv := len(files) < len(targets or ())) and as_json:
+        raise CortexBPError("--json and --out - both want standard output; give one of them")
+    return files, as_csv
+
+
+def is_netcdf(path: Path) -> bool:
+    return path.suffix.lower() == ".nc"
+
+
+def check_figure_format(path: Path | None) -> None:
+    if path is not None:
+        from cortexbp.plot.style import check_format
+
+        check_format(path)

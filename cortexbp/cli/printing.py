@@ -1,4 +1,4 @@
-"""Aligned plain text. It is never wrapped, cut or read as markup, and stays quick on many thousands of rows."""
+"""What commands print: JSON, and aligned text that is never wrapped, cut or read as markup, however many its rows."""
 
 import json
 import math
@@ -8,7 +8,10 @@ from typing import Any
 
 import typer
 
+from cortexbp.model import Evidence
+
 Columns = Mapping[str, Sequence[str]]
+INTERRUPTED = 130  # The exit status once Ctrl-C has been answered with a partial result.
 
 
 def printable(text: str) -> str:
@@ -49,6 +52,17 @@ def table(words: Columns, numbers: Columns | None = None) -> list[str]:
 
 def show(lines: Iterable[str]) -> None:
     typer.echo("\n".join(lines))
+
+
+def label_lines(evidence: Evidence) -> list[str]:
+    """The line that lists the columns taken as labels, if there are any."""
+    names = ", ".join(evidence.labels or ())
+    return [printable(f"Labels, not variables: {names}")] * bool(names)
+
+
+def note(text: str) -> None:
+    """On stderr, so that it shows beside JSON and CSV too."""
+    typer.echo(f"note: {printable(text)}", err=True)
 
 
 def finite(value: Any) -> Any:
