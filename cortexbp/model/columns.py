@@ -5,6 +5,7 @@ which is carried into the results. A misspelt variable must not pass as a label,
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -29,6 +30,11 @@ class Roles:
     id: int | None
     id_name: str
     labels: dict[str, int]
+
+    @property
+    def free(self) -> list[int]:
+        """The columns that may hold any text."""
+        return [*self.labels.values(), *([] if self.id is None else [self.id])]
 
 
 class Columns:
@@ -79,6 +85,7 @@ class Columns:
         if not headings and not self._declared.names:
             return Roles(variables, None, "trial", {})
         headings = {at: "" if _NO_HEADING.fullmatch(text) else text.strip() for at, text in headings.items()}
+        headings = {at: text for at, text in headings.items() if text or not all(map(is_gap, cells(at)))}
         for name in self._declared.names:
             if not any(map(Matcher([name]).candidates, headings.values())):
                 kind = "id column" if name == self._id_column else "label column"
@@ -94,9 +101,11 @@ class Columns:
             raise CortexBPError(f"{unknown_name('variable', unknown[0], self.variables.names)}. No column names one")
         id_at = next(iter(ids + [at for at, text in undeclared.items() if not text]), None)
         id_name = "trial" if id_at is None else headings.pop(id_at) or "trial"
-        labels: dict[str, int] = {}
+        labels, repeats = dict[str, int](), Counter[str]()
         for at, heading in headings.items():
-            labels[unused_name(heading or "row", labels, id_name)] = at
+            name = (heading or "row") + f".{repeats[heading]}" * bool(repeats[heading])
+            labels[unused_name(name, labels, id_name)] = at
+            repeats[heading] += 1
         return Roles(variables, id_at, id_name, labels)
 
     def _check_label(self, heading: str, column: Iterable[Any], present: Container[int]) -> None:

@@ -128,3 +128,14 @@ def test_a_table_of_one_trial_shows_beliefs_of_a_large_model(cli):
     found = cli("exact chain.uai --evidence one.csv")
     assert ["1", "1.00000"] in found.rows
     assert "Of 400 variables, these are the first 20" in found.out
+
+
+def test_learn_from_a_bare_structure_and_a_labs_table(cli):
+    Path("shape.net").write_text("node a { states = (x y); } node b { states = (u v); } potential (b | a) { }")
+    Path("lab.csv").write_text("subject,a,b\ns1,x,u\ns1,x,v\ns2,x,v\ns2,y,u\n")
+    printed = cli("learn shape.net lab.csv out.bif").out
+    assert all(words in printed for words in ("Labels, not variables: subject", "a, b, which started uniform"))
+    assert cb.read("out.bif").cpt("b")[0] == pytest.approx([1 / 3, 2 / 3], abs=1e-6)
+    assert "--frozen a" in cli("learn shape.net lab.csv out.bif --frozen a", status=2).errors[0]
+    for line in ("run shape.net", "exact shape.net", "convert shape.net other.bif"):
+        assert "cortexbp learn" in cli(line, status=2).errors[0]

@@ -9,6 +9,7 @@ import pytest
 
 import cortexbp as cb
 from cortexbp._util.progress import Progress
+from cortexbp.cli import inference
 from tests.analysis.cases import clique, coin_sum
 from tests.support import ROOT
 
@@ -184,3 +185,56 @@ def test_a_closed_pipe_is_quiet_and_loses_no_file(tmp_path):
     os.close(writer)
     assert [line for line in done.stderr.splitlines() if "compiling kernels" not in line] == []
     assert (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize("command", ["run", "run --no-exact", "run --max", "compare --seeds 1"])
+def test_a_run_says_why_it_is_approximate(cli, command):
+    assert "approximate: the circuit has loops" in cli(f"{command} asia").out
+    assert "loops" in cli(f"{command} asia --json").json["approximate"]
+    for exact in ("sprinkler", "asia --clusters", "sprinkler --json"):
+        assert "approximate" not in cli(f"{command} {exact}").out
+
+
+def test_a_uai_file_gets_a_note_of_what_it_cannot_say(cli):
+    notes = cli("run asia --out a.MAR --out a.PR --out a.csv --json").errors
+    assert [note.split()[1] for note in notes] == ["a.MAR", "a.PR"]
+    assert all("approximate (the circuit has loops" in note for note in notes)
+    assert cli("run sprinkler --out a.MAR").errors == []
+
+
+def test_a_run_with_no_assignment_says_so(cli, monkeypatch):
+    monkeypatch.setattr(cb.Run, "assignment", property(lambda run: [None, None] if run.evidence.batch else None))
+    Path("trials.csv").write_text(TRIALS)
+    batch = "run asia --max --evidence trials.csv"
+    assert "The run ended with no assignment" in cli("run asia --max").out
+    assert "1 trial ended with no assignment" in cli(f"{batch} --show lung").out
+    assert "no assignment" in cli(f"{batch} --out -").errors[0]
+    for found in (cli("run asia --max --json").json, cli(f"{batch} --json").json[0]):
+        assert (found["assignment"], found["log_score"], found["note"][:13]) == (None, None, "no assignment")
+    assert "no assignment" in cli("run asia --max --out a.MAP --out a.csv", status=2).errors[0]
+    assert sorted(os.listdir()) == ["a.csv", "trials.csv"]
+
+
+@pytest.mark.parametrize("command", ["run", "exact"])
+def test_labels_are_listed_and_carried(cli, command):
+    Path("lab.csv").write_text("subject,rt,correct,W\ns1,0.43,yes,yes\ns2,NA,no,no\n")
+    line = f"{command} sprinkler --evidence lab.csv"
+    assert "--label" in cli(line, status=2).errors[0]
+    done = cli(f"{line} --label correct --out out.csv")
+    assert "Labels, not variables: subject, rt, correct" in done.out
+    assert ["0", "s1", "0.43", "yes"] in [row[:4] for row in done.rows]
+    assert pd.read_csv("out.csv")["subject"].tolist() == ["s1", "s2"]
+    assert cli(f"{line} --label correct --json").json[1]["labels"] == {"subject": "s2", "rt": None, "correct": "no"}
+
+
+def test_a_large_batch_that_oscillates_is_saved_in_few_frames(cli, monkeypatch):
+    monkeypatch.setattr(inference, "_MOST_RECORDED", 4000)
+    monkeypatch.setattr(inference, "_RECORDED_WHEN_SPACED", 1000)
+    Path("trials.csv").write_text("id,xray\n" + "".join(f"{n},yes\n" for n in range(5)))
+    line = "run asia --evidence trials.csv --schedule random --seed 1 --json"
+    done = cli(f"{line} --tol 0 --max-sweeps 500 --out long.nc")
+    assert "recording every" in done.errors[0]
+    assert 1000 // 80 <= cb.load("long.nc").traces.sizes["time"] <= 1000 // 80 + 2
+    assert done.json == cli(f"{line} --tol 0 --max-sweeps 500").json
+    sweeps = max(trial["sweeps"] for trial in cli(f"{line} --out short.nc").json)
+    assert cb.load("short.nc").traces.sizes["time"] == sweeps + 1

@@ -1,6 +1,11 @@
+import io
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given as for_all
+from hypothesis import strategies as st
 
 import cortexbp as cb
 
@@ -72,7 +77,7 @@ def test_awkward_state_names_stay_names(copies):
 
 @short_and_long
 def test_an_error_names_the_trial(copies):
-    frame = pd.DataFrame({"a": ["no"] * copies + ["Yes"]}, index=[*range(copies), "last"])
+    frame = pd.DataFrame({"a": ["no"] * copies + ["yess"]}, index=[*range(copies), "last"])
     with pytest.raises(cb.CortexBPError, match=r"trial last: .*Did you mean 'yes'"):
         read(frame)
 
@@ -131,3 +136,104 @@ def test_a_masked_value_is_unobserved_and_a_missing_trial_is_refused():
     for trial in (1, 0.5, "a"):
         with pytest.raises(cb.CortexBPError, match="there is no trial"):
             evidence.trial(trial)
+
+
+def by_every_route(cell, states, folder):
+    """The state that a cell names, or None, from a dict, short and long frames, CSV and JSON."""
+    model = cb.FactorGraph({"v": states})
+    (folder / "a.csv").write_text(f'id,v\n1,"{cell}"\n', "utf-8")
+    (folder / "a.json").write_text(json.dumps({"v": cell}))
+    given = [{"v": cell}, pd.DataFrame({"v": [cell]}), pd.DataFrame({"v": [cell] * 300})]
+    given += [cb.read_evidence(folder / name, model) for name in ("a.csv", "a.json")]
+    return {cb.Evidence.of(model.variables, one).as_dict().get("v") for one in given}
+
+
+@pytest.mark.parametrize(
+    ("cell", "states", "expected"),
+    [
+        (" YES ", ["no", "yes"], "yes"),
+        (2, ["1.0", "2.0"], "2.0"),
+        (0.5, ["0.25", "0.50"], "0.50"),
+        ("0,5", ["0.5", "1"], "0.5"),
+        (True, ["false", "true"], "true"),
+        ("(0, 10]", ["(0,10]", "(10,40]"], "(0,10]"),
+        ("NA", ["K", "Na"], None),
+        ("na", ["K", "Na"], "Na"),
+        ("NA", ["EU", "NA"], "NA"),
+        ("?", ["!", "?"], "?"),
+        *[(gap, ["no", "yes"], None) for gap in ("", " ", "?", "*", "#N/A", "NA", "n/a", "<NA>", "NULL")],
+    ],
+)
+def test_cells_match_alike_by_every_route(tmp_path, cell, states, expected):
+    assert by_every_route(cell, states, tmp_path) == {expected}
+
+
+@for_all(st.lists(st.integers(-99, 99), min_size=2, unique=True), st.sampled_from(["{}", "{}.0", "{:+.2f}"]))
+def test_a_number_is_its_value_and_never_a_position(tmp_path_factory, numbers, spelling):
+    states = list(map(spelling.format, numbers))
+    for cell in (numbers[-1], float(numbers[-1])):
+        assert by_every_route(cell, states, tmp_path_factory.mktemp("routes")) == {states[-1]}
+
+
+@pytest.mark.parametrize(
+    "cell", ["12-May", "05-Dec", "May-12", "5/12/2024", "12. Mai", 45424, pd.Timestamp(2024, 5, 12)]
+)
+def test_a_date_that_excel_made_is_named(cell):
+    with pytest.raises(cb.CortexBPError, match=r"Excel .* date .*'0-4'"):
+        read({"age": cell}, cb.Variables({"age": ["0-4", "5-12"]}))
+
+
+@short_and_long
+def test_other_columns_of_a_frame_are_labels(copies):
+    frame = pd.DataFrame({"A": "yes", "trial": [5, 6], "rt": [0.4, np.nan], "who": ["x", "y"]}, index=[3, 9])
+    evidence = cb.Evidence.of(VARIABLES, pd.concat([frame] * copies))
+    assert (evidence.ids, evidence.as_dict(1)) == ((5, 6) * copies, {"a": "yes"})
+    assert evidence.labels == {"rt": (0.4, None) * copies, "who": ("x", "y") * copies, "row": (3, 9) * copies}
+    assert evidence.trial(1).labels == {"rt": (None,), "who": ("y",), "row": (9,)}
+    assert "labels: rt, who, row" in repr(evidence)
+
+
+def test_row_names_that_pandas_read_back_are_ids():
+    evidence = cb.Evidence.of(VARIABLES, pd.read_csv(io.StringIO(",a,,\n0,no,,\n1,yes,,\n")))
+    assert (evidence.ids, evidence.labels) == ((0, 1), None)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "reason"),
+    [
+        ("smoek", [0, 1], "Did you mean 'smoke'"),
+        ("dyspnoea", [None, None], "Did you mean 'dysp'"),
+        ("xray.1", ["no", "no"], "Did you mean 'xray'"),
+        ("travel", ["YES", None], "cells are states of 'asia'"),
+        ("travel", [[1, 2], [2, 1]], "cells are states of 'asia'"),
+    ],
+)
+def test_a_column_that_could_be_a_variable_is_refused_until_it_is_declared(heading, cells, reason):
+    variables, frame = cb.examples.asia().variables, pd.DataFrame({"xray": ["yes", "no"], heading: cells})
+    with pytest.raises(cb.CortexBPError, match=rf"{reason}.*labels=\['{heading}'\]"):
+        cb.Evidence.of(variables, frame)
+    assert list(cb.Evidence.of(variables, frame, labels=[heading]).labels) == [heading]
+
+
+def test_a_dict_has_no_labels():
+    with pytest.raises(cb.CortexBPError, match="unknown variable 'subject'"):
+        read({"a": "yes", "subject": "s1"})
+
+
+def test_gaps_that_pandas_may_have_made_of_a_state_are_refused():
+    variables, text = cb.Variables({"flow": ["left", "None"]}), "id,flow\n1,left\n2,None\n3,\n"
+    lossy = pd.read_csv(io.StringIO(text))
+    for given in (lossy, lossy.astype({"flow": "category"}), lossy.iloc[1]):
+        with pytest.raises(cb.CortexBPError, match=r"'flow' has gaps .*keep_default_na=False"):
+            read(given, variables)
+    assert read(pd.read_csv(io.StringIO(text), keep_default_na=False), variables) == [[1, 0], [0, 1], [1, 1]]
+    listed = lossy.astype({"flow": pd.CategoricalDtype(["left", "None"])})
+    for given in (listed, lossy.fillna(""), pd.DataFrame({"flow": ["left", None, None]}, dtype=object)):
+        assert read(given, variables) == [[1, 0], [1, 1], [1, 1]]
+
+
+def test_learning_judges_a_frames_columns_whole_and_not_by_chunk(monkeypatch):
+    monkeypatch.setattr("cortexbp.learning.data._ENTRIES_AT_ONCE", 4)
+    model = cb.BayesNet({"flow": ["left", "None"]}, [cb.CPT("flow", [], [0.25, 0.75])])
+    frame = pd.DataFrame({"Flow": [np.nan, "left", "None", "None"], "subject": list("aabb")})
+    assert cb.log_likelihood(model, frame) == pytest.approx(np.log(0.25 * 0.75**2) / 4)

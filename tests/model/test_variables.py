@@ -27,6 +27,7 @@ def test_equality_follows_names_and_order():
         (["1", "0"], np.int8(0), 1),
         (["1", "0"], 0.0, 1),
         (["1", "1.0"], 1.0, 1),
+        (["0.50", "1.0"], 1, 1),
         (["TRUE", "FALSE"], False, 1),
         (["TRUE", "FALSE"], np.True_, 0),
     ],

@@ -17,8 +17,8 @@ from cortexbp.model import BayesNet, FactorGraph
 
 _QUOTE_OR_COMMENT = re.compile(r'"([^"\n]*+)"|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _BRACKET_IN_STATES = re.compile(r"\]\s*+\{[^{}(\[]*+[(\[]")
-# (0,10) is a state only where no row's numbers follow it.
-_INTERVAL = re.compile(rf"{INTERVAL}|\({BOUNDS}\)(?=\s*+[}})]|\s*+,\s*+[^\d.])")
+# (0,10) is a state, and no row's label, where it is within a list or no numbers follow it.
+_INTERVAL = re.compile(rf"{INTERVAL}|(?:(?<=[(,])|(?<=[(,] ))\({BOUNDS}\)|\({BOUNDS}\)(?=\s*+}}|\s*+,\s*+[^\d.])")
 _BLOCK = re.compile(r"[\s;]*+(network|variable|probability)\b([^{}]*+)\{((?:[^{}]++|\{[^{}]*+\})*+)\}", re.IGNORECASE)
 # A property runs to its semicolon or, where that was left out, to the next statement.
 _PROPERTY = r"property\b(?:[^;\n]++|\n\s*+(?!type\s|property\b|table\s|default\s|\())*+"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import chain, islice, zip_longest
+from functools import cache, partial
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ MOST_TITLE_ROWS = 50
 _ROWS_AT_ONCE = 512  # so that their cells stay in the processor's cache
 _INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?")
 _DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+][0-9]{1,2})?")
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")  # where it cannot be grouping thousands
+_SUMMARY = re.compile(r"(?:grand )?total|sum|mean|average", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ def _filled(cells: Sequence[str]) -> list[str]:
     return list(filter(str.strip, cells))
 
 
+def _column(rows: list[Row], at: int) -> list[str]:
+    return [cells[at] if at < len(cells) else "" for _, cells in rows]
+
+
 def _is_trial(cells: list[str], table: _Table, columns: Columns) -> bool:
     """Whether a row has states, and else only gaps, under the headings that are variables."""
     headings, variables = table.top[0][1], columns.variables
@@ -112,21 +118,20 @@ def _evidence(table: _Table, columns: Columns) -> Evidence:
         memory.require(size, f"evidence for {len(rows):,} trials", "Split the table")
         header = ["", *header] if _has_row_names(header, rows, columns) else header
     headings = {at: heading for at, heading in enumerate(header) if heading.strip()}
-    if 0 not in headings and all(cells[0].strip() for _, cells in rows):
-        headings = {0: "", **headings}  # pandas and R leave the heading of the row names empty.
-
-    def column(at: int) -> list[str]:
-        return [cells[at] if at < len(cells) else "" for _, cells in rows]
-
+    # pandas and R leave the heading of the row names empty, and pandas may write several columns of them.
+    leading = takewhile(lambda at: all(_filled(cells[at : at + 1]) for _, cells in rows), range(min(headings)))
+    headings = dict.fromkeys(leading, "") | headings
+    column = partial(_column, rows)
     with located(f"{sheet.place}:{header_line}"):
         roles = columns.roles(headings, column)
     _check_layout(sheet, rows, list(headings))
-    _check_free_text(sheet, rows, roles)
+    _check_quotes(sheet, rows, roles)
+    _check_footer(sheet, rows, roles)
     return replace(
         Evidence.from_states(variables, _states(sheet.place, rows, roles.variables, variables)),
         ids=None if roles.id is None else trial_ids(column(roles.id)),
         id_name=roles.id_name,
-        labels={name: label_cells(column(at)) for name, at in roles.labels.items()} or None,
+        labels={name: label_cells(column(at), sheet.separator == ";") for name, at in roles.labels.items()} or None,
     )
 
 
@@ -152,16 +157,23 @@ def _check_layout(sheet: Sheet, rows: list[Row], headed: list[int]) -> None:
                 raise CortexBPError(f"{sheet.place}:{line}: the cell {cells[at][:60]!r} is in a column with no heading")
 
 
-def _check_free_text(sheet: Sheet, rows: list[Row], roles: Roles) -> None:
-    """Any text can be an id or a label, so there an open quote or a footnote would pass unseen."""
-    free = [*roles.labels.values(), *([] if roles.id is None else [roles.id])]
-    for at in free:
+def _check_quotes(sheet: Sheet, rows: list[Row], roles: Roles) -> None:
+    """Any text can be an id or a label, so there a quote left open would pass unseen."""
+    for at in roles.free:
         for line, cells in rows:
             if at < len(cells) and "\n" in cells[at] and (rest := cells[at].strip().partition("\n")[2]):
                 # A note may have several lines, but those of swallowed trials have their separators.
-                separators = len(free) + len(roles.variables) - 1
+                separators = len(roles.free) + len(roles.variables) - 1
                 if at == roles.id or (sheet.separator and rest.count(sheet.separator) >= separators):
                     raise CortexBPError(f"{sheet.place}:{line}: a cell spans several lines; is a quote left open?")
+
+
+def _check_footer(sheet: Sheet, rows: list[Row], roles: Roles) -> None:
+    """Refuse totals or a footnote below the table, which would pass for a trial with no evidence."""
+    (line, cells), free = rows[-1], roles.free
+    observes = any(_filled(cells[at : at + 1]) for at in roles.variables)
+    if not observes and _SUMMARY.fullmatch(word := cells[0].strip(": ")):
+        raise CortexBPError(f"{sheet.place}:{line}: the row {word!r} looks like a summary, not a trial; remove it")
     end = len(rows)
     while end and len(text := _filled(cells := rows[end - 1][1])) == 1 and cells.index(text[0]) in free:
         end -= 1
@@ -183,9 +195,9 @@ def _states(place: str, rows: list[Row], columns: dict[int, int], variables: Var
     codes: dict[int, dict[str, int]] = {at: {} for at in columns}
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         lines, table = zip(*rows[start : start + _ROWS_AT_ONCE], strict=True)
-        by_column = list(islice(zip_longest(*table, fillvalue=""), max(columns, default=0) + 1))
+        by_column = list(zip(*table, strict=False))  # as far as the shortest row goes
         for at, variable in columns.items():
-            cells = by_column[at] if at < len(by_column) else ("",) * len(lines)
+            cells = by_column[at] if at < len(by_column) else _column(rows[start : start + _ROWS_AT_ONCE], at)
             for cell in [cell for cell in dict.fromkeys(cells) if cell not in codes[at]]:
                 try:
                     codes[at][cell] = state_in_cell(cell, variables.states(variable), variables.names[variable])
@@ -203,9 +215,11 @@ def trial_ids(cells: Sequence[str]) -> tuple[Any, ...]:
     return texts
 
 
-def label_cells(cells: Sequence[str]) -> tuple[Any, ...]:
+def label_cells(cells: Sequence[str], decimal_comma: bool = False) -> tuple[Any, ...]:
     """Numbers if all but the gaps are written as such, and otherwise text. A gap, or empty text, is None."""
     texts = {cell: cell.strip() for cell in dict.fromkeys(cells) if not is_gap(cell)}
+    if decimal_comma and any(map(_DECIMAL_COMMA.fullmatch, texts.values())) and "." not in "".join(texts):
+        texts = {cell: text.replace(",", ".") for cell, text in texts.items()}
     if all(_INTEGER.fullmatch(text) and "." not in text for text in texts.values()):
         values: dict[str, Any] = {cell: int(text) for cell, text in texts.items()}
     elif all(map(_DECIMAL.fullmatch, texts.values())):

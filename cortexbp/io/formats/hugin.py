@@ -114,7 +114,7 @@ def _add_potential(builder: Builder, block: re.Match[str], attributes: dict[str,
         table = np.reshape(values, shape)
         # Old aGrUM lists the first parent fastest. Its comments on the rows name the fastest first.
         if by_agrum and parents:
-            comment = re.search(r"%\s*+([^\s=]++)=", builder.source.text[slice(*block.span(2))])
+            comment = re.search(r"%\s*+([^\s=%]++)=", builder.source.text[slice(*block.span(2))])
             if comment and comment[1] == parents[0]:
                 table = np.moveaxis(table.reshape(*shape[-2::-1], -1).T, 0, -1)
         with np.errstate(all="ignore"):

@@ -51,10 +51,10 @@ def results_frame(beliefs: Beliefs, /, **per_trial: Any) -> "pd.DataFrame":
             leading[name] = pd.Series(pd.array(values.data)).mask(np.broadcast_to(values.mask, values.shape))
         elif values is not None:
             leading[name] = values
-    described = table.index.to_frame(index=False)
+    described = {beliefs.evidence.id_name: pd.Series(table.index)}
     for name, cells in (beliefs.evidence.labels or {}).items():
-        described[unused_name(name, table.columns, *described.columns, *leading.columns)] = pd.Series(cells)
-    return pd.concat([described, leading, table.reset_index(drop=True)], axis=1)
+        described[unused_name(name, described, *per_trial)] = pd.Series(cells)
+    return pd.concat([pd.DataFrame(described), leading, table.reset_index(drop=True)], axis=1)
 
 
 def write_results(result: Result, path: PathLike) -> None:

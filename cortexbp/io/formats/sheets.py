@@ -18,6 +18,7 @@ MOST_CELLS = 2**25
 _UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*+><f\b[^<>]*+>[^<]*+(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
 )
+_EMPTY_CELL = re.compile(rb'<c r="[^<>]*?(?:/>|></c>)')
 _QUOTED = r'"[^"]*+"'
 _ALL_TEXT_QUOTED = re.compile(rf"(?:{_QUOTED}|[\s,;|\d.eE+-]++|NA|NaN|Inf|TRUE|FALSE)*+")
 Row = tuple[int, list[str]]  # its line or row number, and its cells
@@ -110,6 +111,8 @@ def _worksheet_rows(sheet: Any, archive: zipfile.ZipFile, place: str) -> Iterato
                 f"{place}:{int(cell[2])}: the formula in column {cell[1].decode()} has no saved value. "
                 "Open the workbook in a spreadsheet and save it"
             )
+        # openpyxl pads each row out to its last cell, which may hold only a format and lie 16,000 columns away.
+        sheet._get_source = lambda: io.BytesIO(_EMPTY_CELL.sub(b"", xml))
         sheet.reset_dimensions()  # Files often state them wrongly.
         table, size = {}, 0
         for number, values in enumerate(sheet.iter_rows(values_only=True), 1):

@@ -1,9 +1,12 @@
 import gzip
+import tracemalloc
 
 import openpyxl
+import pandas as pd
 import pytest
 
 import cortexbp as cb
+from cortexbp.io.formats import sheets, source
 
 MODEL = cb.FactorGraph({"Rain": ["no", "yes"], "Wet grass": ["dry", "damp", "très"], "Dose": ["0.5", "1", "2"]})
 NUMBERED = cb.FactorGraph.from_arrays([2, 3, 2, 2], [])
@@ -48,6 +51,8 @@ FORMS = {
     "fenced.csv": f"```csv\n{CLEAN}```\n",
     "floats.csv": CLEAN.replace(",1", ",1.0"),
     "r.csv": CLEAN.replace("no,,", "no,NA,NA"),
+    "gaps.data": CLEAN.replace("no,,", "no,?,*").replace("\n,", "\n#N/A,"),
+    "aligned.dat": 'Garden study\nRain  "Wet grass"  Dose\n yes  très  1\n NA   dry   0.5\n no   NA    NA\n',
     "short.csv": CLEAN.replace("no,,\n", "no"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "list.json": '[{"rain": "YES", "Wet grass": "très", "Dose": 1}, {"Wet grass": "dry", "Dose": 0.5},'
@@ -128,6 +133,13 @@ def test_uai_evidence(saved, text, expected):
         ("a.csv", "Rain,Dose\nyes,0,5", ":2: the cell '5' is in a column with no heading"),
         ("a.csv", 'Rain,id\nyes,"a\nno,b\n', ":2: .*quote left open"),
         ("a.csv", "id,Rain\n1,yes\nSource: lab book", ":3: .*footnote"),
+        ("a.csv", "who,rt,Rain\ns1,0.4,yes\nProvisional", ":3: .*footnote"),
+        ("a.csv", "who,rt,Rain\ns1,0.4,yes\nMean,0.4,", ":3: .*summary"),
+        ("a.csv", 'Rain,notes\nyes,"late\nno,fine\n', ":2: .*quote left open"),
+        ("a.csv", "Rain,mg\nyes,0.5", ":1: unknown variable 'mg'. Its cells are states of 'Dose'.*--label"),
+        ("a.csv", "who,rt\ns1,0.4", ":1: .*No column names one"),
+        ("a.txt", "Rain Dose\nyes 1\nno", ":3: a cell is missing"),
+        ("a.json", '[{"Rain": "no"}, {"Rian": "yes"}]', ": unknown variable 'Rian'. Did you mean 'Rain'"),
         ("a.csv", "Rain,Dose\n", ":1: there are no trials"),
         ("a.csv", ",,\n", ":1: "),
         ("a.json", '{"Rain":\n yes}', ":2: bad JSON"),
@@ -195,3 +207,86 @@ def test_a_long_table_keeps_its_order_and_its_lines(tmp_path):
     path.write_text(path.read_text() + "\n9")
     with pytest.raises(cb.CortexBPError, match=r"long.csv:1502: variable 'a' has no state '9'"):
         cb.read_evidence(path, model)
+
+
+LAB = pd.DataFrame(
+    {"subject": ["s 1", "s 1", "007"], "block": [3, 3, 4], "rt": [0.43, None, 1.5], **pd.DataFrame(TRIALS)}
+)
+LAB_LABELS = {"subject": ("s 1", "s 1", "007"), "block": (3, 3, 4), "rt": (0.43, None, 1.5)}
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.csv", LAB.to_csv),
+        ("a.csv", lambda path: LAB.to_csv(path, sep=";", decimal=",")),
+        ("a.txt", lambda path: LAB.to_csv(path, sep=" ")),
+        ("a.tsv", lambda path: LAB.to_csv(path, sep="\t", na_rep="NA", index_label=False)),
+        ("a.txt", lambda path: LAB.to_csv(path, sep=" ", na_rep="NA", index_label=False)),
+        ("a.xlsx", LAB.to_excel),
+        ("a.json", lambda path: LAB.reset_index(names="trial").to_json(path, orient="records")),
+    ],
+)
+def test_a_labs_table_with_row_names(tmp_path, name, write):
+    """With `index_label=False`, pandas writes the header one cell short, as R does."""
+    write(tmp_path / name)
+    evidence = cb.read_evidence(tmp_path / name, MODEL)
+    assert (trials(evidence), evidence.ids, evidence.labels) == (TRIALS, (0, 1, 2), LAB_LABELS)
+
+
+def test_row_names_of_several_levels(saved):
+    evidence = cb.read_evidence(saved("a.csv", ",,Rain\nx,1,yes\nx,2,no\n"), MODEL)
+    assert (evidence.ids, evidence.labels) == (("x", "x"), {"row": (1, 2)})
+
+
+def test_a_title_is_not_taken_for_a_header_with_labels(saved):
+    for title in ("Rain", "Rain and Dose in the garden"):
+        evidence = cb.read_evidence(saved("a.csv", f"{title}\ncue,target,Rain\nRain,Dose,yes\n"), MODEL)
+        assert (trials(evidence), evidence.labels) == ([{"Rain": "yes"}], {"cue": ("Rain",), "target": ("Dose",)})
+
+
+def test_row_numbers_are_not_taken_for_numbered_variables(saved):
+    for text in (",3\n0,1\n1,0\n", '"3"\n"1",1\n"2",0\n'):
+        assert trials(cb.read_evidence(saved("a.csv", text), NUMBERED)) == [{"3": "1"}, {"3": "0"}]
+
+
+def test_a_declared_label_is_no_evidence(saved):
+    evidence = cb.read_evidence(saved("a.csv", 'Rain,Dose,mg,note\nyes,1,2,"two\nlines"'), MODEL, labels=["dose", "mg"])
+    assert (trials(evidence), evidence.labels) == (
+        [{"Rain": "yes"}],
+        {"Dose": (1,), "mg": (2,), "note": ("two\nlines",)},
+    )
+    with pytest.raises(cb.CortexBPError, match="unknown label column 'kg'"):
+        cb.read_evidence("a.csv", MODEL, labels=["kg"])
+
+
+def test_r_quotes_the_state_na_and_not_the_gap(saved):
+    model = cb.FactorGraph({"region": ["EU", "NA"]})
+    evidence = cb.read_evidence(saved("a.csv", '"","region"\n"1","NA"\n"2",NA\n"3","EU"\n'), model)
+    assert trials(evidence) == [{"region": "NA"}, {}, {"region": "EU"}]
+
+
+def test_a_codebook_beside_a_labs_worksheet(tmp_path):
+    data = [["subject", "block", "rt", "Rain"], ["s1", 7, 0.4, "yes"]]
+    workbook(path := tmp_path / "a.xlsx", codes=[["column", "meaning"], ["Rain", "whether it fell"]], data=data)
+    assert trials(cb.read_evidence(path, MODEL)) == [{"Rain": "yes"}]
+
+
+def test_short_rows_are_not_padded_to_a_wide_header(saved, monkeypatch):
+    monkeypatch.setattr(source, "MOST_BYTES", 2**16)  # A read reserves this much.
+    cb.read_evidence(saved("warm.csv", CLEAN), MODEL)
+    path = saved("a.csv", "Rain" + "," * 3000 + "Dose\n" + "yes\n" * 3000)
+    tracemalloc.start()
+    evidence, (_, peak) = cb.read_evidence(path, MODEL), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(evidence) == 3000
+    assert peak < 3000 * 3000
+
+
+def test_formatted_empty_cells_cost_nothing(tmp_path, monkeypatch):
+    book = workbook(path := tmp_path / "a.xlsx", data=[["Rain"], *[["yes"]] * 20])
+    for row in range(1, 22):
+        book["data"].cell(row, 16384).number_format = "0.0"
+    book.save(path)
+    monkeypatch.setattr(sheets, "MOST_CELLS", 100)
+    assert trials(cb.read_evidence(path, MODEL)) == [{"Rain": "yes"}] * 20

@@ -1,4 +1,5 @@
 import sys
+from itertools import product
 
 import networkx as nx
 import numpy as np
@@ -8,7 +9,7 @@ import cortexbp as cb
 from tests.support import enumerate_model, random_loopy
 
 SEEN = {"d": "d1"}
-# Two factors over one pair, a constant and a lone variable: neither neighbour has these.
+# Two factors over one pair, a constant and a lone variable: neither library has these.
 ODD = cb.FactorGraph(
     {"a": 2, "b": 3, "lone": 2},
     [(["a", "b"], [[1, 2, 3], [4, 5, 6]]), (["b", "a"], [[1, 7], [2, 1], [5, 3]]), ([], 2.0)],
@@ -161,3 +162,49 @@ def test_networkx_graphs(lopsided):
         2: [],
     }
     assert list(cb.to_networkx(cb.MarkovNet(ODD.variables, ODD.factors)).edges) == [("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "function"),
+    [
+        ("OR", 2, any),
+        ("AND", 2, all),
+        ("MIN", 2, min),
+        ("MAX", 2, max),
+        ("SUM", 4, sum),
+        ("COUNT", 4, sum),
+        ("EXISTS", 2, any),
+        ("FORALL", 2, all),
+        ("MEDIAN", 2, lambda states: sorted(states)[1]),
+        ("AMPLITUDE", 2, lambda states: max(states) - min(states)),
+    ],
+)
+def test_pyagrums_aggregators(gum, kind, size, function):
+    network = gum.BayesNet()
+    getattr(network, f"add{kind}")(gum.RangeVariable("y", "", 0, size - 1))
+    for name in "abc":
+        network.cpt(network.add(name, 2)).fillWith([0.5, 0.5])
+        network.addArc(name, "y")
+    expected = [np.eye(size)[int(function(states))] for states in product([0, 1], repeat=3)]
+    np.testing.assert_array_equal(cb.from_pyagrum(network).cpt("y").reshape(8, size), expected)
+
+
+@pytest.mark.parametrize("kind", ["NoisyOR", "NoisyORNet", "NoisyAND", "Logit"])
+@pytest.mark.parametrize("parents", ["", "a", "ab"])
+def test_pyagrums_noisy_nodes(gum, kind, parents):
+    network = gum.BayesNet()
+    getattr(network, f"add{kind}")(gum.LabelizedVariable("y", "", 2), 0.1)
+    for name, weight in zip(parents, (0.3, 0.8), strict=False):
+        network.cpt(network.add(name, 2)).fillWith([weight, 1 - weight])
+        network.addWeightedArc(name, "y", weight)
+    expected = gum.getPosterior(network, target="y").tolist()
+    np.testing.assert_allclose(cb.exact(cb.from_pyagrum(network)).beliefs["y"].to_numpy(), expected)
+
+
+def test_a_gate_too_wide_for_a_table_is_refused(gum):
+    network = gum.BayesNet()
+    network.addOR(gum.LabelizedVariable("y", "", 2))
+    for number in range(40):
+        network.addArc(network.add(f"x{number}", 2), 0)
+    with pytest.raises(cb.TooLarge, match="gate 'y'"):
+        cb.from_pyagrum(network)

@@ -1,6 +1,7 @@
 """One network, typed by hand in every format: C has the parents A (3 states) and B (2 states)."""
 
 import gzip
+import re
 
 import numpy as np
 import pytest
@@ -85,6 +86,8 @@ DIALECTS = {
         f"<TABLE>{CHILD_FASTEST}</TABLE>", f"{ENTRIES}<DEFAULT><TABLE>0.1 0.9</TABLE></DEFAULT>"
     ),
     "class.net": NET.replace('net { name = "test"; }', "class test { inputs = ();") + "}",
+    "class.oobn": NET.replace('net { name = "test"; }', "class test {") + "outputs = (C); }",
+    "bare.xml": "\n" + re.sub(r"</?BIF[^>]*>", "", XMLBIF),
     "old_agrum.net": NET.replace("name =", 'software = "aGrUM 0.17.2"; name =').replace(
         CHILD_FASTEST, FIRST_FASTEST.replace("0.9", "0.9 % A=x B=0\n")
     ),
@@ -107,7 +110,8 @@ def test_dialects(saved, name):
 @pytest.mark.parametrize("name", NAMED)
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("cp1252", "\r\n"), ("utf-16", "\r")])
 def test_windows_files_and_gzip(saved, name, encoding, newline):
-    data = NAMED[name].replace("\n", newline).encode(encoding)
+    text = NAMED[name].replace('"1.0"?', '"1.0" encoding="cp1252"?') if encoding == "cp1252" else NAMED[name]
+    data = text.replace("\n", newline).encode(encoding)
     assert_is_the_network(cb.read(saved(name, data)))
     assert_is_the_network(cb.read(saved(f"{name}.gz", gzip.compress(data))))
 
@@ -115,9 +119,28 @@ def test_windows_files_and_gzip(saved, name, encoding, newline):
 def test_xml_is_decoded_as_it_declares(saved):
     text = XDSL.replace('"1.0"?', '"1.0" encoding="GB2312"?').replace("zé", "中文")
     assert cb.read(saved("a.xdsl", text.encode("gb2312"))).variables["A"][2] == "中文"
+    with pytest.raises(cb.CortexBPError, match=r"a\.xdsl:3: .*declare its encoding"):
+        cb.read(saved("a.xdsl", XDSL.encode("cp1252")))
 
 
-@pytest.mark.parametrize("state", ["<5", ">=7.5", "Asy/Patch", "0-3_days", "(0.5_1]", "very high", "property", "table"])
+@pytest.mark.parametrize(
+    "state",
+    [
+        "<5",
+        ">=7.5",
+        "Asy/Patch",
+        "0-3_days",
+        "(0.5_1]",
+        "very high",
+        "property",
+        "table",
+        "(0,10]",
+        "[1, 2)",
+        "(-Inf,1e+03]",
+        "(0,1)",
+        "[0;0.5[",
+    ],
+)
 def test_bif_states_need_not_be_identifiers(saved, state):
     model = cb.read(saved("a.bif", BIF.replace("zé", state)))
     assert model.variables["A"] == ("x", "y", state)
@@ -133,6 +156,8 @@ def test_rows_that_miss_one_slightly_are_normalised(saved):
     ("attributes", "states"),
     [
         ("states = ([0;0.5[ [0.5;1] );", ("[0;0.5[", "[0.5;1]")),
+        ("states = (<7.5 >=7.5);", ("<7.5", ">=7.5")),
+        ("states = ((0,1] (1,2]);", ("(0,1]", "(1,2]")),
         ('states = ("" "");', ("0", "1")),
         ('subtype = number; states = ("" ""); state_values = (5 7);', ("5", "7")),
         ("subtype = interval; state_values = (0 1 infinity);", ("0 - 1", "1 - infinity")),
@@ -219,6 +244,8 @@ FAULTS = [
     ("a.net", "( 2 3 5 )", "( 2 3 )", "5: CPT of A has 2 numbers"),
     ("a.net", "data = ( 2 3 5 );", "", "5: CPT of A has no data"),
     ("a.net", "experience = ( 10 )", "model_data = ( Binomial(2, 0.1) )", "5: .*expressions"),
+    ("a.net", "states = (0 1);", "states = (0 1)", "3: expected name = value"),
+    ("a.bif", "0.3, 0.7;", "0, 0;", r"10: CPT of C, row \(y, 0\) has no data.*for_learning=True"),
     ("a.net", "0.3); }", "0.3);", "8: .*cut short"),
     ("a.xdsl", "</nodes>", '<noisyadder id="N"/></nodes>', "7: 'N' is a node of kind 'noisyadder'"),
     ("a.xdsl", "</nodes>", '<equation id="N"/></nodes>', "7: .*continuous"),
@@ -280,7 +307,9 @@ def test_the_unpacked_size_is_limited(saved, monkeypatch):
 def test_files_that_are_no_models(saved):
     for path, message in [
         ("absent.bif", "No such file"),
-        (saved("a.dsc", BIF), "must end in one of .bif"),
+        (saved("a.doc", BIF), "must end in one of .bif"),
+        (saved("a.dsc", BIF), "bnlearn::read.dsc"),
+        (saved("a.DNE.gz", BIF), "GeNIe"),
         (saved("empty.net", ""), "empty"),
         (saved("cut.bif.gz", gzip.compress(BIF.encode())[:-20]), "cannot read cut.bif.gz"),
         (saved("b.xml", XDSL), "not <smile>"),
@@ -293,3 +322,52 @@ def test_uai_scopes_that_open_with_the_child_are_named(tmp_path):
     (path := tmp_path / "old.uai").write_text("BAYES 2 2 3 2 1 0 2 1 0 2 .5 .5 6 .2 .3 .5 .1 .1 .8")
     with pytest.raises(cb.CortexBPError, match=r"old.uai:1: '0' has 2 CPTs. The scopes seem to open with the child"):
         cb.read(path)
+
+
+@pytest.mark.parametrize("name", [*NAMED, "a.uai"])
+def test_rounding_below_zero_is_zero(saved, name):
+    text = re.sub(r"(0\.)?2,? (<!--.*--> )?(0\.)?3,? (0\.)?5", "0.25 0.75 -1.2E-7", GOOD[name], count=1)
+    np.testing.assert_allclose(cb.read(saved(name, text)).table(0), [0.25, 0.75, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("blank", ["0 0", "NaN NaN"])
+def test_counts_may_leave_blank_a_row_that_never_applies(saved, blank):
+    """No case has A=x with B=1, though each occurs. Of the 10 cases, 1 + 3 + 2 have C=yes."""
+    nodes = "node A { states = (x y); } node B { states = (0 1); } node C { states = (yes no); }"
+    text = f"""{nodes} potential (A) {{ data = (4 6); }} potential (B | A) {{ data = (4 0 3 3); }}
+        potential (C | B A) {{ data = (1 3  3 0  {blank}  2 1); }}"""
+    assert cb.exact(cb.read(saved("a.net", text))).beliefs["C"]["yes"] == pytest.approx(0.6)
+    with pytest.raises(cb.CortexBPError, match=r"a\.net:2: CPT of C, row \(1, x\) has no data"):
+        cb.read(saved("a.net", text.replace("4 0 3 3", "3 1 3 3")))
+
+
+STRUCTURES = {
+    "empty.bif": BIF_HEAD.partition("probability")[0] + "probability (C | A, B) { }",
+    "zeros.bif": re.sub(r"0\.\d", "0", BIF),
+    "empty.net": re.sub(r"data\s*=[^;]*;", "", NET),
+    "empty.xml": re.sub(r"<TABLE>.*</TABLE>", "", XMLBIF),
+    "empty.xdsl": re.sub(r"(?<=<probabilities>)[^<]*", "", XDSL),
+    "zeros.uai": re.sub(r"0\.\d", "0", UAI),
+}
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_a_bare_structure_is_read_only_for_learning(saved, name):
+    with pytest.raises(cb.CortexBPError, match=rf"^{name}:\d+: .*cortexbp learn"):
+        cb.read(saved(name, STRUCTURES[name]))
+    model = cb.read(name, for_learning=True)
+    np.testing.assert_array_equal(model.table(2), np.full((3, 2, 2), 0.5))
+    cases = cb.Evidence.from_states(model.variables, [[1, 0, 0], [1, 0, 1], [1, 0, 1], [1, 0, 1]])
+    np.testing.assert_allclose(cb.learn(model, cases).table(2)[1, 0], [0.25, 0.75], atol=1e-6)
+
+
+def test_a_file_cut_short_is_no_structure(saved):
+    with pytest.raises(cb.CortexBPError, match="'C' has no CPTs"):
+        cb.read(saved("a.bif", BIF_HEAD), for_learning=True)
+
+
+@pytest.mark.parametrize("padding", [" ", "\n", "%"])
+def test_long_padding_in_a_table(saved, padding):
+    """A cost that grew as the square would take hours."""
+    text = DIALECTS["old_agrum.net"].replace("0.9 % A=x", f"0.9 {padding * 10**6}\n% A=x")
+    assert_is_the_network(cb.read(saved("a.net", text)))

@@ -73,3 +73,19 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path, evidence, mode, name, me
     with pytest.raises(cb.CortexBPError, match=message):
         cb.write_results(cb.exact(MODEL, evidence, mode), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_labels_follow_the_id_and_displace_no_column(tmp_path):
+    table = pd.DataFrame({"status": ["ill", "=well"], "b": ["u", "v"], "rt": [0.5, None]})
+    cb.write_results(cb.simulate(cb.wire(MODEL), table), tmp_path / "a.csv")
+    header, *rows = csv.reader((tmp_path / "a.csv").read_text().splitlines())
+    assert header[:4] == ["trial", "status.1", "rt", "status"]
+    assert [row[:4] for row in rows] == [["0", "ill", "0.5", "converged"], ["1", "'=well", "", "converged"]]
+
+
+@pytest.mark.parametrize(("evidence", "assignment"), [({}, None), ([{}, {}], [{"@a": "x", "b": "u"}, None])])
+def test_a_trial_with_no_assignment_is_not_written_as_zeros(tmp_path, evidence, assignment):
+    result = SimpleNamespace(beliefs=cb.exact(MODEL, evidence, "max").beliefs, mode="max", assignment=assignment)
+    for name, message in (("a.MAP", "has no assignment: a bounded search"), ("a.MAR", "holds marginals")):
+        with pytest.raises(cb.CortexBPError, match=message):
+            cb.write_results(result, tmp_path / name)
