@@ -11,7 +11,17 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError, TooLarge
-from cortexbp.model.factors import CPT, Block, Factor, as_names, blocks_of, located, states_label
+from cortexbp.model.factors import (
+    CPT,
+    Block,
+    Factor,
+    as_names,
+    blocks_of,
+    check_table_size,
+    located,
+    require_entries,
+    states_label,
+)
 from cortexbp.model.gates import ROW_SUM_TOLERANCE, NoisyMax, NoisyOr, Or, normalised_rows
 from cortexbp.model.graph import FactorGraph, Places, as_variables
 from cortexbp.model.variables import Name, States, Variables
@@ -117,6 +127,18 @@ class BayesNet(FactorGraph):
         if not self.gates:
             return self
         return self._with_full_noisy_gates if mode == "max" else self._with_relays
+
+    def with_full_gates(self) -> "BayesNet":
+        """The same network with every gate as its full table. Raises `TooLarge`, before allocating, past a limit."""
+        return self._with_full_gates if self.gates else self
+
+    @cached_property
+    def _with_full_gates(self) -> "BayesNet":
+        for gate in self.gates:
+            check_table_size(gate.shape, self._subject(gate.scope))
+        require_entries(sum(math.prod(gate.shape) for gate in self.gates), "writing every gate as a full table")
+        blocks = blocks_of((gate.scope[-1], gate.scope, gate.table()) for gate in self.gates)
+        return BayesNet.from_blocks(self.variables, [*self.blocks, *blocks], name=self.name)
 
     @cached_property
     def _with_relays(self) -> "BayesNet":

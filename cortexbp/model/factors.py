@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cortexbp._util import memory
 from cortexbp._util.arrays import Floats, Ints, read_only
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.variables import Name, Variables
 
 MOST_TABLE_ENTRIES = 2**27
 MOST_TABLE_AXES = 60  # NumPy has 64, and blocks and trials take some.
+_BYTES_PER_ENTRY = 24.0  # A table is copied, stacked with others and normalised.
 Rows = ArrayLike | Mapping[Any, Any]
 
 
@@ -94,6 +96,11 @@ def check_table_size(shape: Sequence[int], subject: str) -> None:
             f"{subject} is a table of 10^{sum(map(math.log10, shape)):.1f} entries over {len(shape)} "
             f"variables; the limits are {MOST_TABLE_ENTRIES:,} entries and {MOST_TABLE_AXES} variables"
         )
+
+
+def require_entries(count: float, purpose: str) -> None:
+    """Refuse tables of so many entries in all, if they would pass the memory limit."""
+    memory.require(_BYTES_PER_ENTRY * count, purpose, "Use fewer or smaller tables")
 
 
 def scope_of(variables: Variables, names: Sequence[Name]) -> tuple[int, ...]:

@@ -171,6 +171,14 @@ class FactorGraph:
             raise CortexBPError(f"{len(found)} factors are over {key!r}; give a position in model.factors")
         return found[0]
 
+    def factor_axes(self, key: int | str | Sequence[Name]) -> tuple[int, ...]:
+        """The positions in `variables` of the factor that `key` finds, in the order in which `key` lists them.
+
+        A factor's position, or a CPT's child, gives the factor's own `scope`.
+        """
+        scope = self.scope(self.factor_index(key))
+        return scope if isinstance(key, str | int | np.integer) else scope_of(self.variables, key)
+
     def log_score(self, assignment: Mapping[Any, Any] | Ints) -> float:
         """ln of the product of the factors at one joint state: a dict of names, or positions (variables,)."""
         if isinstance(assignment, Mapping):
@@ -200,6 +208,10 @@ class FactorGraph:
 
     def tabulated(self, mode: str = "sum") -> "FactorGraph":
         """An equal model that has blocks alone. Its first variables and factors stand for this model's."""
+        return self
+
+    def with_full_gates(self) -> "FactorGraph":
+        """The same model with every gate as its full table. Only a `BayesNet` has gates."""
         return self
 
     def __repr__(self) -> str:
