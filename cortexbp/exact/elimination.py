@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, ranges
-from cortexbp.exact.waiting import attended
+from cortexbp.exact.interruptible import run_interruptibly
 
 MOST_BITS = 64  # No order is followed past a table of 2^64 entries.
 # Effort is counted, never timed, so that the order is the same on every run and machine.
@@ -143,7 +143,7 @@ class Eliminator:
         order, members, offsets = (np.zeros(size, dtype=np.int64) for size in (count, room, count + 1))
         given = graph, self.scopes.members, self.scopes.offsets, prices, float(most_bits)
         written = np.arange(count), np.full(count, np.inf), order, members, offsets
-        done = attended(lambda signals: greedy.eliminate(*given, *written, signals), room * 3e-7)
+        done = run_interruptibly(lambda signals: greedy.eliminate(*given, *written, signals), room * 3e-7)
         self.seconds += _SECONDS_PER_CALL + _SECONDS_PER_STEP * int(graph.counts[greedy.WORK])
         # Each edge ends up in one separator, so with more edges than this some separator is too long.
         if done == greedy.OUT_OF_ROOM and room < MOST_BITS * n:

@@ -8,8 +8,8 @@ import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
 from cortexbp.exact.elimination import Scopes
+from cortexbp.exact.interruptible import run_interruptibly
 from cortexbp.exact.search import MOST_SECONDS, SECONDS_PER_ENTRY, TooWide, best_buckets
-from cortexbp.exact.waiting import attended
 from cortexbp.model.graph import FactorGraph
 
 TILE = 512  # entries of a bucket's table that are made at once
@@ -72,7 +72,7 @@ class Factors:
         at = np.empty(self.scopes.lengths.max(), dtype=np.int64)
         space = np.empty_like(alive), np.zeros_like(units), np.zeros_like(self.with_zeros), at
         seconds = SECONDS_PER_ENTRY * float(self.entries[self.with_zeros].sum())
-        attended(lambda signals: prune(*given, alive, *space, signals), seconds)
+        run_interruptibly(lambda signals: prune(*given, alive, *space, signals), seconds)
         return alive
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from cortexbp._util.arrays import Floats, Ints, log, offsets_of, ranges
 from cortexbp._util.compiling import within_range
 from cortexbp.exact.elimination import Scopes
+from cortexbp.exact.interruptible import run_interruptibly
 from cortexbp.exact.limit import Limit
 from cortexbp.exact.passes import propagate, trace_back
 from cortexbp.exact.plan import Plan
 from cortexbp.exact.tiles import MOST_AXES, Layout, Work
-from cortexbp.exact.waiting import attended
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Solver:
             def call(signals: Ints) -> bool:
                 return within_range(lambda: propagate(layout, work, parents, outward, self._maximise, signals))
 
-            return attended(call, plan.cost.seconds * plan.lanes / len(plan.likelihoods), advance) or wide
+            return run_interruptibly(call, plan.cost.seconds * plan.lanes / len(plan.likelihoods), advance) or wide
 
         if not passes(outward=False):
             return None

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from cortexbp.exact.waiting import attended
+from cortexbp.exact.interruptible import run_interruptibly
 
 
 def test_progress_is_reported_during_a_long_call_and_adds_up():
@@ -15,7 +15,7 @@ def test_progress_is_reported_during_a_long_call_and_adds_up():
         signals[1] = 10
         return "done"
 
-    assert attended(call, 60, reports.append) == "done"
+    assert run_interruptibly(call, 60, reports.append) == "done"
     assert sum(reports) == 10
 
 
@@ -28,4 +28,4 @@ def test_an_interrupt_stops_a_long_call():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        attended(call, 60, interrupt)
+        run_interruptibly(call, 60, interrupt)

@@ -9,10 +9,10 @@ import numpy as np
 from cortexbp._util.arrays import Ints
 
 Result = TypeVar("Result")
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
-def attended(
+def run_interruptibly(
     call: Callable[[Ints], Result], seconds: float, advance: Callable[[float], None] = lambda _: None
 ) -> Result:
     """Run `call(signals)`, which should take about `seconds`.
@@ -21,13 +21,13 @@ def attended(
     passed on to `advance`. Python takes Ctrl-C only between kernels, so a long one gets its own thread.
     """
     signals, reported = np.zeros(2, dtype=np.int64), 0
-    if seconds < _GLANCE_SECONDS:
+    if seconds < _POLL_SECONDS:
         result = call(signals)
     else:
         with ThreadPoolExecutor(1) as pool:
             try:
                 future = pool.submit(call, signals)
-                while not wait([future], _GLANCE_SECONDS).done:
+                while not wait([future], _POLL_SECONDS).done:
                     done = int(signals[1])
                     advance(done - reported)
                     reported = done
