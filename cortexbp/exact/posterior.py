@@ -49,7 +49,7 @@ class Posterior:
             return self._per_trial(self._log_totals)
         return self._per_trial(replace(self._query, mode="sum").answer(outward=False)[0])
 
-    @property
+    @cached_property
     def log_score(self) -> Any:
         """ln of the weight of `assignment`, likelihoods included. None in sum mode."""
         return self._per_trial(self._log_totals) if self.mode == "max" else None
@@ -62,18 +62,24 @@ class Posterior:
         states = self._query.best_states(self._marginals, self.impossible)
         return self.beliefs.named(states[:, : len(self.model.variables)])
 
-    @property
+    @cached_property
     def modes(self) -> Any:
         """Each belief's most probable state. In sum mode this is the MPM estimate."""
         return self.beliefs.modes()
 
     def factor_belief(self, key: int | str | Sequence[Name]) -> Floats:
-        """The joint posterior of a factor's variables: ([trials,] *states). `key` is as for `factor_index`."""
+        """The joint posterior of a factor's variables: ([trials,] *states).
+
+        `key` is a list of the variables, whose order the axes follow; or a CPT's child, or a position in
+        `model.factors`, for the factor's own order.
+        """
         index = self.model.factor_index(key)
         if index not in self._factor_beliefs:
             self._factor_beliefs = self._gate_belief(index) if self._has_relays(index) else self._beliefs_near(index)
-        shape = self.model.variables.cardinalities[list(self.model.scope(index))]
-        return self.beliefs.presented(self._factor_beliefs[index].reshape(-1, *shape).copy())
+        scope = self.model.scope(index)
+        table = self._factor_beliefs[index].reshape(-1, *self.model.variables.cardinalities[list(scope)])
+        axes = [1 + scope.index(variable) for variable in self.model.factor_axes(key)]
+        return self.beliefs.presented(table.transpose(0, *axes).copy())
 
     def _has_relays(self, index: int) -> bool:
         return self._query.factors.model.scope(index) != self.model.scope(index)

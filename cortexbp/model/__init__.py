@@ -1,6 +1,5 @@
 """Models, evidence and beliefs: what is true, what was seen, and the form of every answer."""
 
-from cortexbp.model import examples, generators
 from cortexbp.model.bayes import BayesNet
 from cortexbp.model.beliefs import Beliefs
 from cortexbp.model.continuous import Quantity
@@ -25,7 +24,5 @@ __all__ = [
     "Or",
     "Quantity",
     "Variables",
-    "examples",
-    "generators",
     "sample",
 ]

@@ -14,7 +14,6 @@ from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.factors import (
     CPT,
     Block,
-    Factor,
     as_names,
     blocks_of,
     check_table_size,
@@ -22,7 +21,7 @@ from cortexbp.model.factors import (
     require_entries,
     states_label,
 )
-from cortexbp.model.gates import ROW_SUM_TOLERANCE, NoisyMax, NoisyOr, Or, normalised_rows
+from cortexbp.model.gates import ROW_SUM_TOLERANCE, Gate, NoisyMax, NoisyOr, Or, normalised_rows
 from cortexbp.model.graph import FactorGraph, Places, as_variables
 from cortexbp.model.variables import Name, States, Variables
 
@@ -53,8 +52,7 @@ class BayesNet(FactorGraph):
                     raise CortexBPError(f"{cpt.child!r} has two CPTs")
                 places[child] = cpt.where
                 if isinstance(cpt, CPT):
-                    scope = (*as_names(cpt.parents), cpt.child)
-                    tables.append((child, Factor(scope, cpt.rows, where=cpt.where)))
+                    tables.append((child, (*as_names(cpt.parents), cpt.child), cpt.rows, cpt.where))
                 else:
                     gates.append(cpt.gate(self.variables))
                     if len(set(gates[-1].scope)) < len(gates[-1].scope):
@@ -91,7 +89,7 @@ class BayesNet(FactorGraph):
         if (wrong := np.abs(sums - 1) > ROW_SUM_TOLERANCE).any():
             row, *parents, _ = at = np.argwhere(wrong)[0]
             label = f", row {states_label(self.variables, block.scopes[row], parents)}" if parents else ""
-            raise self._fault(block, row, f"{label} sums to {sums[tuple(at)]:.6g}, not 1", places, parents)
+            raise self._error(block, row, f"{label} sums to {sums[tuple(at)]:.6g}, not 1", places, parents)
         return Block(block.scopes, normalised_rows(block.tables, sums), block.scopes[:, -1].copy())
 
     @cached_property
@@ -126,7 +124,7 @@ class BayesNet(FactorGraph):
         """
         if not self.gates:
             return self
-        return self._with_full_noisy_gates if mode == "max" else self._with_relays
+        return self._for_max_mode if mode == "max" else self._with_relays
 
     def with_full_gates(self) -> "BayesNet":
         """The same network with every gate as its full table. Raises `TooLarge`, before allocating, past a limit."""
@@ -134,35 +132,45 @@ class BayesNet(FactorGraph):
 
     @cached_property
     def _with_full_gates(self) -> "BayesNet":
-        for gate in self.gates:
-            check_table_size(gate.shape, self._subject(gate.scope))
-        require_entries(sum(math.prod(gate.shape) for gate in self.gates), "writing every gate as a full table")
-        blocks = blocks_of((gate.scope[-1], gate.scope, gate.table()) for gate in self.gates)
-        return BayesNet.from_blocks(self.variables, [*self.blocks, *blocks], name=self.name)
+        return self._without_gates([False] * len(self.gates))
 
     @cached_property
     def _with_relays(self) -> "BayesNet":
-        return self._without_gates(noisy_relays=True)
+        return self._without_gates(list(map(_is_large, self.gates)))
 
     @cached_property
-    def _with_full_noisy_gates(self) -> "BayesNet":
-        return self._without_gates(noisy_relays=False)
+    def _for_max_mode(self) -> "BayesNet":
+        relayed = [_is_large(gate) and gate.deterministic for gate in self.gates]
+        for gate, has_relays in zip(self.gates, relayed, strict=True):
+            if not has_relays and math.prod(gate.shape) > LARGEST_GATE_IN_MAX_MODE:
+                raise TooLarge(
+                    f"max mode needs the full table of the noisy gate {self.variables.names[gate.scope[-1]]!r}, which "
+                    f"has {len(gate.effects)} parents; the limit is {LARGEST_GATE_IN_MAX_MODE:,} entries"
+                )
+        return self._without_gates(relayed)
 
-    def _without_gates(self, noisy_relays: bool) -> "BayesNet":
+    def _without_gates(self, relayed: Sequence[bool]) -> "BayesNet":
+        """Each gate as a tree of relays, or else as its full table."""
+        entries = 0
+        for gate, has_relays in zip(self.gates, relayed, strict=True):
+            shapes = gate.relay_shapes if has_relays else [gate.shape]
+            check_table_size(max(shapes, key=math.prod), self._subject(gate.scope))
+            entries += sum(map(math.prod, shapes))
+        require_entries(entries, "writing the gates as tables")
         states = dict(self.variables.items())
-        pieces: list[tuple[tuple[int, ...], Floats]] = []
-        for gate in self.gates:
-            child, entries = self.variables.names[gate.scope[-1]], math.prod(gate.shape)
-            if entries > LARGEST_PLAIN_GATE and len(gate.effects) > 2 and (noisy_relays or gate.deterministic):
-                pieces += gate.pieces(first_relay=len(states))
+        cpts: list[tuple[tuple[int, ...], Floats]] = []
+        for gate, has_relays in zip(self.gates, relayed, strict=True):
+            if has_relays:
+                child = self.variables.names[gate.scope[-1]]
+                cpts += gate.relay_cpts(first_relay=len(states))
                 names = (name for n in count(1) if (name := f"{child}~{n}") not in states)
                 states.update({next(names): states[child] for _ in gate.effects[2:]})
-            elif noisy_relays or entries <= LARGEST_GATE_IN_MAX_MODE:
-                pieces.append((gate.scope, gate.table(f"CPT of {child}")))
             else:
-                raise TooLarge(
-                    f"max mode needs the full table of the noisy gate {child!r}, which has "
-                    f"{len(gate.effects)} parents; the limit is {LARGEST_GATE_IN_MAX_MODE:,} entries"
-                )
-        blocks = blocks_of((scope[-1], scope, table) for scope, table in pieces)
-        return BayesNet.from_blocks(Variables(states), [*self.blocks, *blocks], name=self.name)
+                cpts.append((gate.scope, gate.table()))
+        blocks = blocks_of((scope[-1], scope, table) for scope, table in cpts)
+        variables = Variables(states) if any(relayed) else self.variables
+        return BayesNet.from_blocks(variables, [*self.blocks, *blocks], name=self.name)
+
+
+def _is_large(gate: Gate) -> bool:
+    return len(gate.effects) > 2 and math.prod(gate.shape) > LARGEST_PLAIN_GATE

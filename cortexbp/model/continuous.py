@@ -12,7 +12,7 @@ from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, read_only
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.beliefs import Belief
-from cortexbp.model.factors import CPT, Factor, as_floats, check_table_size
+from cortexbp.model.factors import CPT, Factor, as_floats, check_table_size, require_entries
 from cortexbp.model.variables import MOST_STATES
 
 Function = Callable[..., Any]  # Takes one array for each quantity. They broadcast against each other.
@@ -66,6 +66,8 @@ class Quantity:
 
         If `log`, the function returns logarithms, so a row far in a tail does not vanish.
         """
+        if isinstance(given, set | frozenset):
+            raise CortexBPError("`given` must be a list, in the order of the density's arguments, and not a set")
         parents = [given] if isinstance(given, Quantity) else list(given)
         names, subject = _names(parents), f"the density of {self.name!r}"
         table = _tabulate(lambda *values: density(values[-1], *values[:-1]), [*parents, self], subject, log)
@@ -124,6 +126,8 @@ class Quantity:
         if isinstance(belief, Belief) and tuple(belief) != self.states:
             raise CortexBPError(f"this belief is not over the states of {self!r}")
         rates = as_floats(np.ma.filled(belief, 0), "the rates")
+        if rates.ndim > 1:
+            rates[np.isnan(rates).all(axis=-1)] = 0  # impossible trials
         if rates.shape[-1:] != (self.units,) or not (np.isfinite(rates) & (rates >= 0)).all():
             raise CortexBPError(f"the rates of {self.name!r} must be (..., {self.units}), finite and not negative")
         totals = rates.sum(axis=-1, keepdims=True)
@@ -133,18 +137,19 @@ class Quantity:
         if not result.ndim:
             reason = "have no direction: their population vector is zero" if totals.all() else "are all zero"
             raise CortexBPError(f"the rates of {self.name!r} {reason}")
-        return np.ma.MaskedArray(np.nan_to_num(result), undefined)
+        return np.ma.MaskedArray(np.where(undefined, np.nan, result), undefined, fill_value=np.nan)
 
 
 def _names(scope: Sequence[Quantity]) -> list[str]:
-    if strangers := [each for each in scope if not isinstance(each, Quantity)]:
-        raise CortexBPError(f"each argument of the function must be a Quantity, not {strangers[0]!r:.80}")
+    if others := [each for each in scope if not isinstance(each, Quantity)]:
+        raise CortexBPError(f"each argument of the function must be a Quantity, not {others[0]!r:.80}")
     return [quantity.name for quantity in scope]
 
 
 def _tabulate(function: Function, scope: Sequence[Quantity], subject: str, log: bool) -> Floats:
     shape = tuple(quantity.units for quantity in scope)
     check_table_size(shape, subject)
+    require_entries(math.prod(shape), subject)
     axes = np.meshgrid(*(quantity.values for quantity in scope), indexing="ij", sparse=True)
     values = as_floats(function(*axes), subject)
     try:

@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Floats, Ints, read_only
@@ -18,11 +19,63 @@ from cortexbp.model.variables import Name, Variables
 MOST_TABLE_ENTRIES = 2**27
 MOST_TABLE_AXES = 60  # NumPy has 64, and blocks and trials take some.
 _BYTES_PER_ENTRY = 24.0  # A table is copied, stacked with others and normalised.
+_FEW_ENTRIES = 2**16
 Rows = ArrayLike | Mapping[Any, Any]
+# Callers' arrays and the copies made of them, both by the id of the caller's array.
+_ORIGINALS: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+_COPIES: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+_NO_PLACE = nullcontext()
+_SCALARS = frozenset({str, int, float})
+
+
+class CopiesArguments:
+    """The base of factors and gates, which later changes to the caller's lists, dicts and arrays must not reach."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) not in _SCALARS:
+                vars(self)[name] = _copy(value)
+
+
+def _copy(value: Any) -> Any:
+    """A copy at every depth, in which what was shared is still shared. A set is kept, to be refused by name."""
+    if isinstance(value, (list, tuple)):
+        if _SCALARS.issuperset(map(type, value)):
+            return value[:]
+        copies: dict[int, Any] = {}
+        items = [copies[key] if (key := id(item)) in copies else copies.setdefault(key, _copy(item)) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, np.ndarray):
+        return _copy_array(value)
+    if isinstance(value, str | np.generic | set | frozenset):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    if hasattr(value, "__array__"):
+        return value.copy() if _axis_names(value) else _copy_array(np.asarray(value))
+    return _copy(list(value)) if isinstance(value, Iterable) else value
+
+
+def _copy_array(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only copy, which is the same object for as long as the array is unchanged. Broadcast axes stay so."""
+    broadcast = 0 in array.strides
+    stored = tuple(slice(None if stride else 1) for stride in array.strides) if broadcast else ...
+    copy = _COPIES.get(id(array)) if _ORIGINALS.get(id(array)) is array else None
+    if copy is None or copy.shape != array.shape or copy[stored].tobytes() != array[stored].tobytes():
+        copy = np.broadcast_to(array[stored].copy(), array.shape) if broadcast else read_only(array.copy())
+        _ORIGINALS[id(array)], _COPIES[id(array)] = array, copy
+    return copy
+
+
+def _axis_names(values: Any) -> list[str]:
+    """What a pandas or xarray object calls its axes; empty for anything else."""
+    if hasattr(values, "iloc"):
+        return [str(name) for axis in values.axes for name in axis.names]
+    return list(map(str, values.dims)) if hasattr(values, "coords") and hasattr(values, "dims") else []
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(CopiesArguments):
     """A non-negative table with one axis for each variable of `scope`.
 
     `where`, such as "model.uai:12", opens any error about the factor.
@@ -35,7 +88,7 @@ class Factor:
 
 
 @dataclass(frozen=True, eq=False)
-class CPT:
+class CPT(CopiesArguments):
     """P(child | parents).
 
     `rows` is an array of shape (*parents' states, child's states), or a dict from the parents' states
@@ -66,21 +119,36 @@ class Block:
         return int(self.scopes.shape[1])
 
     def table(self, row: int) -> Floats:
+        """The table of one of the F factors."""
         return np.asarray(self.tables[row if len(self.tables) > 1 else 0])
 
 
-@contextmanager
-def located(where: str) -> Iterator[None]:
+def located(where: str) -> AbstractContextManager[None]:
     """Open the message of any error in the block with a place."""
+    return _prefixing(where) if where else _NO_PLACE
+
+
+@contextmanager
+def _prefixing(where: str) -> Iterator[None]:
     try:
         yield
     except CortexBPError as error:
-        if not where:
-            raise
         raise type(error)(f"{where}: {error}") from None
 
 
+def apparent_shape(values: object) -> tuple[int, ...]:
+    """The shape that `values` would have as an array, judged by the first item of each list, without allocating."""
+    shape: list[int] = []
+    while isinstance(values, (list, tuple, range)) and values and len(shape) <= MOST_TABLE_AXES:
+        shape.append(len(values))
+        values = values[0]
+    return (*shape, *getattr(values, "shape", ()))
+
+
 def as_floats(values: object, subject: str) -> Floats:
+    """A new C-ordered array of floats. `subject` names the values in an error."""
+    if (count := math.prod(apparent_shape(values))) > _FEW_ENTRIES:
+        memory.require(8.0 * count, f"an array of {subject}", "Make it smaller")
     try:
         array = np.asarray(values)
         if array.dtype.kind != "c":
@@ -91,6 +159,7 @@ def as_floats(values: object, subject: str) -> Floats:
 
 
 def check_table_size(shape: Sequence[int], subject: str) -> None:
+    """Refuse one table that has too many entries or axes, whatever the memory."""
     if len(shape) > MOST_TABLE_AXES or math.prod(shape) > MOST_TABLE_ENTRIES:
         raise TooLarge(
             f"{subject} is a table of 10^{sum(map(math.log10, shape)):.1f} entries over {len(shape)} "
@@ -104,7 +173,12 @@ def require_entries(count: float, purpose: str) -> None:
 
 
 def scope_of(variables: Variables, names: Sequence[Name]) -> tuple[int, ...]:
-    return tuple(variables.index(name) for name in as_names(names))
+    """The positions of the named variables."""
+    return tuple(map(variables.index, names if type(names) in (list, tuple) else as_names(names)))
+
+
+def shape_of(variables: Variables, scope: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(variables.cardinalities.item, scope))
 
 
 def as_names(names: Sequence[Name] | Name) -> tuple[Name, ...]:
@@ -118,17 +192,23 @@ def as_names(names: Sequence[Name] | Name) -> tuple[Name, ...]:
 
 def table_of(variables: Variables, scope: Sequence[int], values: Rows, subject: str) -> Floats:
     """An array, or rows keyed by state names, as a table with one axis for each variable of `scope`."""
-    shape = tuple(len(variables.states(index)) for index in scope)
+    shape = shape_of(variables, scope)
     check_table_size(shape, subject)
-    # pandas objects are read by their labels, like dicts.
-    labelled = getattr(values, "iterrows", None) or getattr(values, "items", None)
-    if labelled and scope:
-        return _keyed_table(variables, scope, shape, labelled(), subject)
-    table = as_floats(values, subject)
-    if table.shape != shape:
-        axes = ", ".join(variables.names[index] for index in scope)
-        raise CortexBPError(f"{subject} has shape {table.shape}, but ({axes}) need {shape}")
-    return table
+    if scope and not isinstance(values, (np.ndarray, list)):
+        # pandas and xarray objects whose axes are named after the variables may have them in any order.
+        axes, names = _axis_names(values), [variables.names[index] for index in scope]
+        if axes != names and sorted(axes) == sorted(names):
+            table = table_of(variables, scope_of(variables, axes), values, subject)
+            return np.ascontiguousarray(table.transpose([axes.index(name) for name in names]))
+        # pandas objects are read by their labels, like dicts.
+        if labelled := getattr(values, "iterrows", None) or getattr(values, "items", None):
+            return _keyed_table(variables, scope, shape, labelled(), subject)
+    found = values.shape if isinstance(values, np.ndarray) else shape  # An array of the wrong shape is not copied.
+    if found == shape and (found := (table := as_floats(values, subject)).shape) == shape:
+        return table
+    raise CortexBPError(
+        f"{subject} has shape {found}, but ({', '.join(variables.names[i] for i in scope)}) need {shape}"
+    )
 
 
 def _keyed_table(
@@ -175,10 +255,24 @@ def _block(factors: Sequence[tuple[int, Sequence[int], Floats]], tables: Floats)
     return Block(np.array(scopes, dtype=np.int64), tables, np.array(ids, dtype=np.int64))
 
 
-def block_from_arrays(variables: Variables, arrays: object, first_id: int, subject: str) -> Block:
-    """Check the shapes of one `(scopes, tables)` pair, and copy it."""
-    if not isinstance(arrays, Sequence) or len(arrays) != 2:
-        raise CortexBPError(f"{subject} must be a pair (scopes, tables)")
+def blocks_from_arrays(variables: Variables, pairs: Iterable[object]) -> Iterator[Block]:
+    """Check the sizes and shapes of each `(scopes, tables)` pair, and copy it."""
+    factors = entries = 0
+    for position, arrays in enumerate(pairs):
+        subject = f"block {position}"
+        if not isinstance(arrays, Sequence) or len(arrays) != 2:
+            raise CortexBPError(f"{subject} must be a pair (scopes, tables)")
+        scopes, tables = map(apparent_shape, arrays)
+        if len(scopes) == 2 and scopes[1] and all(tables):
+            check_table_size(tables[-scopes[1] :], f"each factor of {subject}")
+        entries += math.prod(scopes) + math.prod(tables)
+        require_entries(entries, f"a model with {subject}")
+        block = _block_from_arrays(variables, arrays, factors, subject)
+        factors += len(block.ids)
+        yield block
+
+
+def _block_from_arrays(variables: Variables, arrays: Sequence[object], first_id: int, subject: str) -> Block:
     numbers = as_floats(arrays[0], f"the scopes of {subject}")
     if numbers.ndim != 2 or (numbers != np.floor(numbers)).any():
         raise CortexBPError(f"the scopes of {subject} must be integers of shape (factors, arity)")

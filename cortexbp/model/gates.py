@@ -1,5 +1,6 @@
 """Compact CPTs, linear in the number of parents: noisy-MAX, noisy-OR, OR and AND."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
@@ -9,7 +10,15 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
-from cortexbp.model.factors import Rows, as_names, check_table_size, scope_of, table_of
+from cortexbp.model.factors import (
+    CopiesArguments,
+    Rows,
+    as_names,
+    check_table_size,
+    require_entries,
+    scope_of,
+    table_of,
+)
 from cortexbp.model.variables import Name, Variables
 
 ROW_SUM_TOLERANCE = 0.0101  # Admits 0.33, 0.33, 0.33.
@@ -23,7 +32,7 @@ class Gate:
     """Each parent proposes a state for the child, as does a leak, and the strongest proposal wins."""
 
     scope: tuple[int, ...]  # the parents, then the child
-    effects: tuple[Floats, ...]  # for each parent, P(proposal | its state): (its states, child's states)
+    effects: tuple[Floats, ...]  # for each parent, P(proposal | its state): (parent's states, child's states)
     leak: Floats  # (child's states,)
     descending: bool  # whether the child's states run from strongest to absent
 
@@ -49,6 +58,7 @@ class Gate:
     def table(self, subject: str = "the gate") -> Floats:
         """The full CPT: (*parents' states, child's states)."""
         check_table_size(self.shape, subject)
+        require_entries(math.prod(self.shape), subject)
         return np.array(self._joint(self.leak, self.effects), order="C")
 
     def rows(self, states: Ints) -> Floats:
@@ -56,7 +66,13 @@ class Gate:
         proposals = (effect[states[..., i]] for i, effect in zip(self.scope, self.effects, strict=False))
         return reduce(self._strongest, proposals, np.tile(self.leak, (*states.shape[:-1], 1)))
 
-    def pieces(self, first_relay: int) -> Iterator[tuple[tuple[int, ...], Floats]]:
+    @property
+    def relay_shapes(self) -> list[tuple[int, ...]]:
+        """The shapes of the tables of `relay_cpts`."""
+        sizes = [*map(len, self.effects), *[len(self.leak)] * (len(self.effects) - 2)]
+        return [(left, right, len(self.leak)) for left, right in zip(sizes[::2], sizes[1::2], strict=True)]
+
+    def relay_cpts(self, first_relay: int) -> Iterator[tuple[tuple[int, ...], Floats]]:
         """The CPTs of a balanced tree that equals the gate once its relay variables are summed out.
 
         A gate of n >= 2 parents has n - 2 relays, numbered from `first_relay`, with the child's states.
@@ -76,7 +92,7 @@ class Gate:
 
 
 @dataclass(frozen=True, eq=False)
-class NoisyMax:
+class NoisyMax(CopiesArguments):
     """P(child <= k | parents) = leak(<= k) x the product over parents of effect(<= k | that parent's state).
 
     `effects` maps each parent to rows over the child's states, one for each of its own states, given as
@@ -94,6 +110,7 @@ class NoisyMax:
         subject = f"noisy-MAX of {self.child}"
         _check_by_parent(self.effects, f"{subject}: the effects")
         *parents, child = scope = scope_of(variables, [*self.effects, self.child])
+        require_entries(int(variables.cardinalities[parents].sum() * variables.cardinalities[child]), subject)
         effects = tuple(
             _distributions(variables, (parent, child), rows, f"{subject}, effect of {name}")
             for parent, (name, rows) in zip(parents, self.effects.items(), strict=True)
@@ -104,7 +121,7 @@ class NoisyMax:
 
 
 @dataclass(frozen=True, eq=False)
-class NoisyOr:
+class NoisyOr(CopiesArguments):
     """P(child off | parents) = (1 - leak) x the product of (1 - strength) over the parents that are on.
 
     All the variables have two states. `on` names the one that means "on"; by default it is the second,
@@ -131,7 +148,7 @@ class NoisyOr:
 
 
 @dataclass(frozen=True, eq=False)
-class Or:
+class Or(CopiesArguments):
     """The child is on exactly when some parent is. `on` is as for `NoisyOr`."""
 
     child: Name
@@ -175,8 +192,8 @@ def _binary_gate(scope: tuple[int, ...], active: Sequence[int], chances: Sequenc
         return [1 - chance, chance] if active[-1] else [chance, 1 - chance]
 
     effects = tuple(
-        np.array([row(chance if state == its_active else 0.0) for state in (0, 1)])
-        for its_active, chance in zip(active, chances, strict=False)
+        np.array([row(chance if state == active_state else 0.0) for state in (0, 1)])
+        for active_state, chance in zip(active, chances, strict=False)
     )
     return Gate(scope, effects, np.array(row(leak)), descending=not active[-1])
 

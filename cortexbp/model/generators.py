@@ -8,7 +8,7 @@ from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
 from cortexbp.model.bayes import BayesNet
 from cortexbp.model.edges import grid_edges, random_edges, regular_edges
-from cortexbp.model.factors import CPT, as_floats
+from cortexbp.model.factors import CPT, apparent_shape, as_floats, check_table_size
 from cortexbp.model.gates import NoisyOr
 from cortexbp.model.graph import MarkovNet
 
@@ -51,8 +51,8 @@ def hmm(
     `emission` is (states, symbols), or one such table for each step. By default `symbols` is `states`.
     """
     steps, rng = checks.whole_number("steps", steps, least=1), _random(seed)
-    by_state = None if emission is None else np.atleast_2d(as_floats(emission, "emission")).swapaxes(-1, -2)
-    states = _states(states, initial, transition, by_state)
+    emission_rows = 2 if emission is None else (1, 1, *apparent_shape(emission))[-2]
+    states = _states(states, initial, transition, default=emission_rows)
     symbols = _states(symbols, emission, default=states, name="symbols")
     _require(2 * steps, states * (states + symbols))
     blocks = _chain_blocks(steps, states, initial, transition, rng)
@@ -68,6 +68,7 @@ def tree(size: int, states: int = 2, *, branching: int | None = None, seed: int 
     """
     size, states, rng = checks.whole_number("size", size, least=1), _states(states), _random(seed)
     _require(size, size * states**2)
+    check_table_size((states, states), "each CPT")
     children = np.arange(1, size)
     if branching is None:
         parents = rng.integers(children)
@@ -178,6 +179,7 @@ def _random(seed: int) -> np.random.Generator:
 
 
 def _require(variables: int, entries: float) -> None:
+    """Refuse a model that would pass the memory limit, before any of it is drawn."""
     memory.require(100.0 * variables + 24.0 * entries, "this model", "Make it smaller")
 
 
@@ -185,11 +187,12 @@ def _states(count: int | None, *tables: ArrayLike | None, default: int = 2, name
     """`count` if it is given, or else the last axis of the first table that is."""
     if count is not None:
         return checks.whole_number(name, count, least=1)
-    given = (np.atleast_1d(as_floats(table, "a table")).shape[-1] for table in tables if table is not None)
-    return next(given, default)
+    return max(1, next(((1, *apparent_shape(table))[-1] for table in tables if table is not None), default))
 
 
 def _rows(name: str, given: ArrayLike | None, count: int, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """The CPT given, which may be one for each of `count` steps, or else a random one."""
+    check_table_size(shape, name)
     drawn = rng.dirichlet(np.ones(shape[-1]), shape[:-1])  # Always, so that later tables keep their values.
     table = drawn if given is None else as_floats(given, name)
     if table.shape not in (shape, (count, *shape)):
@@ -229,6 +232,7 @@ def _pairwise(
     """One unary factor for each site, then one factor for each edge. With no `potts_states` it is Ising."""
     size, states = int(np.prod(sites)), potts_states or 2
     _require(size, size * states + (1 if ferromagnetic else len(edges)) * states**2)
+    check_table_size((states, states), "each edge's factor")
     field_rng, coupling_rng = rng.spawn(2)
     per_site = (states,) if potts_states else ()
     fields = _log_weights("field", field, [(size, *per_site), (*sites, *per_site)], field_rng)
@@ -252,6 +256,6 @@ def _log_weights(name: str, given: ArrayLike, shapes: list[tuple[int, ...]], rng
     if not values.ndim:
         return values * rng.uniform(-1, 1, shapes[0]) if rng and values else values
     if values.shape not in shapes:
-        wanted = " or ".join(map(str, dict.fromkeys(shapes)))
-        raise CortexBPError(f"{name} has shape {values.shape}; give a number or an array of shape {wanted}")
+        allowed = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise CortexBPError(f"{name} has shape {values.shape}; give a number or an array of shape {allowed}")
     return values.reshape(shapes[0])

@@ -1,9 +1,10 @@
 """Factor graphs: p(x) is proportional to the product of the factors."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,17 +16,19 @@ from cortexbp.model.factors import (
     Block,
     Factor,
     Rows,
-    block_from_arrays,
+    apparent_shape,
+    blocks_from_arrays,
     blocks_of,
+    check_table_size,
     located,
+    require_entries,
     scope_of,
+    shape_of,
     states_label,
     table_of,
 )
+from cortexbp.model.gates import Gate
 from cortexbp.model.variables import Name, States, Variables
-
-if TYPE_CHECKING:
-    from cortexbp.model.gates import Gate
 
 # Where in a file a factor was read, or "", given its id and the states that lead to a faulty entry, if any.
 Places = Callable[[int, Sequence[int]], str]
@@ -37,7 +40,7 @@ class FactorGraph:
     Engines read `blocks`, the factors as arrays. Only Bayesian networks have `gates`, the compact CPTs.
     """
 
-    gates: tuple["Gate", ...] = ()
+    gates: tuple[Gate, ...] = ()
 
     def __init__(
         self,
@@ -48,8 +51,17 @@ class FactorGraph:
     ) -> None:
         """`variables` maps names to states. Each factor is a `Factor` or a pair `(scope, table)`."""
         self.name, self.variables = name, as_variables(variables)
-        listed = [_as_factor(factor) for factor in checks.several("factors", factors)]
-        self._set_blocks(self._stack(enumerate(listed)), lambda factor, _: listed[factor].where)
+        tables = []
+        for position, factor in enumerate(checks.several("factors", factors)):
+            if isinstance(factor, (tuple, list)) and len(factor) == 2:
+                if isinstance(factors, (tuple, list)):
+                    tables.append((position, factor[0], factor[1], ""))
+                    continue
+                factor = Factor(*factor)  # A generator may fill the same array again, so copy it now.
+            if not isinstance(factor, Factor):
+                raise CortexBPError(f"a factor must be a Factor or a pair (scope, table), not {factor!r}")
+            tables.append((position, factor.scope, factor.table, factor.where))
+        self._set_blocks(self._stack(tables), lambda factor, _: tables[factor][-1])
 
     @classmethod
     def from_arrays(
@@ -61,13 +73,9 @@ class FactorGraph:
         one table that all F share. Variables and states are named "0", "1", ..., unless `cardinalities`
         is a `Variables`. In a `BayesNet` the child is the last variable of each scope.
         """
+        require_entries(math.prod(apparent_shape(cardinalities)), "a model of so many variables")
         named = cardinalities if isinstance(cardinalities, Variables) else Variables.numbered(cardinalities)
-        built: list[Block] = []
-        count = 0
-        for position, arrays in enumerate(checks.several("blocks", blocks)):
-            built.append(block_from_arrays(named, arrays, count, f"block {position}"))
-            count += len(built[-1].ids)
-        return cls.from_blocks(named, built, name=name)
+        return cls.from_blocks(named, blocks_from_arrays(named, checks.several("blocks", blocks)), name=name)
 
     @classmethod
     def from_blocks(
@@ -75,7 +83,7 @@ class FactorGraph:
         variables: Variables,
         blocks: Iterable[Block],
         *,
-        gates: Iterable["Gate"] = (),
+        gates: Iterable[Gate] = (),
         name: str = "",
         places: Places = lambda *_: "",
     ) -> Self:
@@ -85,18 +93,22 @@ class FactorGraph:
         model._set_blocks([block for block in blocks if len(block.ids)], places)
         return model
 
-    def _stack(self, factors: Iterable[tuple[int, Factor]]) -> list[Block]:
+    def _stack(self, factors: Sequence[tuple[int, Sequence[Name], Rows, str]]) -> list[Block]:
+        """Blocks from each factor's (id, scope, table, place in a file)."""
         converted: dict[tuple[int, tuple[int, ...]], Floats] = {}
-        rows = []
-        for position, factor in factors:
-            with located(factor.where):
-                scope = scope_of(self.variables, factor.scope)
+        rows, entries, next_check = [], 0, 0
+        for position, names, table, where in factors:
+            with located(where):
+                scope = scope_of(self.variables, names)
                 # An array that several factors hold is converted once, and so stays shared.
-                shareable = isinstance(factor.table, np.ndarray)
-                shape = tuple(len(self.variables.states(index)) for index in scope)
-                key = (id(factor.table) if shareable else -1 - position, shape)
+                key = (id(table) if isinstance(table, np.ndarray) else -1 - position, shape_of(self.variables, scope))
                 if key not in converted:
-                    converted[key] = table_of(self.variables, scope, factor.table, self._subject(scope))
+                    subject = self._subject(scope)
+                    if (entries := entries + math.prod(key[1])) > next_check:
+                        check_table_size(key[1], subject)
+                        require_entries(entries, f"the model, as far as {subject},")
+                        next_check = entries + entries // 16  # Asking for the limit is slow.
+                    converted[key] = table_of(self.variables, scope, table, subject)
             rows.append((position, scope, converted[key]))
         return blocks_of(rows)
 
@@ -108,23 +120,24 @@ class FactorGraph:
     def _subject(self, scope: Sequence[int]) -> str:
         return f"the factor over ({', '.join(self.variables.names[index] for index in scope)})"
 
-    def _fault(self, block: Block, row: int, problem: str, places: Places, at: Sequence[int] = ()) -> CortexBPError:
+    def _error(self, block: Block, row: int, problem: str, places: Places, at: Sequence[int] = ()) -> CortexBPError:
         where = places(int(block.ids[row]), at)
         return CortexBPError(f"{where}{': ' if where else ''}{self._subject(block.scopes[row])}{problem}")
 
     def _check_block(self, block: Block, places: Places) -> None:
+        check_table_size(block.tables.shape[1:], f"factor {block.ids[0]}")
         for first, second in combinations(block.scopes.T, 2):
             if (repeated := first == second).any():
                 name = self.variables.names[first[repeated.argmax()]]
-                raise self._fault(block, repeated.argmax(), f" names {name!r} twice", places)
+                raise self._error(block, repeated.argmax(), f" names {name!r} twice", places)
         least = block.tables.min()
         if not (least >= 0 and block.tables.max() < np.inf):
             row, *at = np.argwhere(~np.isfinite(block.tables) | (block.tables < 0))[0]
             value, label = block.table(row)[tuple(at)], states_label(self.variables, block.scopes[row], at)
             problem = f" holds {value} at {label}; entries must be finite and not negative"
-            raise self._fault(block, row, problem, places, at)
+            raise self._error(block, row, problem, places, at)
         if least == 0 and not (alive := block.tables.reshape(len(block.tables), -1).any(axis=1)).all():
-            raise self._fault(block, int(np.argmin(alive)), " is zero everywhere", places)
+            raise self._error(block, int(np.argmin(alive)), " is zero everywhere", places)
 
     @property
     def factors(self) -> Sequence[Factor]:
@@ -132,23 +145,23 @@ class FactorGraph:
         return _Factors(self)
 
     @cached_property
-    def _homes(self) -> Ints:
+    def _locations(self) -> Ints:
         """(factors, 2): each factor's block and row in it. A gate has block -1."""
-        homes = np.empty((sum(len(block.ids) for block in self.blocks) + len(self.gates), 2), dtype=np.int64)
+        locations = np.empty((sum(len(block.ids) for block in self.blocks) + len(self.gates), 2), dtype=np.int64)
         for position, block in enumerate(self.blocks):
-            homes[block.ids, 0], homes[block.ids, 1] = position, np.arange(len(block.ids))
+            locations[block.ids, 0], locations[block.ids, 1] = position, np.arange(len(block.ids))
         for position, gate in enumerate(self.gates):
-            homes[gate.scope[-1]] = -1, position
-        return homes
+            locations[gate.scope[-1]] = -1, position
+        return locations
 
     def scope(self, factor: int) -> tuple[int, ...]:
         """The positions of a factor's variables."""
-        block, row = self._homes[factor]
+        block, row = self._locations[factor]
         return self.gates[row].scope if block < 0 else tuple(self.blocks[block].scopes[row].tolist())
 
     def table(self, factor: int) -> Floats:
         """A factor's table, read-only. A gate's is built in full, if it fits."""
-        block, row = map(int, self._homes[factor])
+        block, row = map(int, self._locations[factor])
         if block < 0:
             return self.gates[row].table(self._subject(self.scope(factor)))
         return self.blocks[block].table(row)
@@ -159,14 +172,14 @@ class FactorGraph:
     def factor_index(self, key: int | str | Sequence[Name]) -> int:
         """Find a factor by its position, or by the variables of its scope in any order."""
         if isinstance(key, int | np.integer):
-            if not 0 <= key < len(self._homes):
-                raise CortexBPError(f"there is no factor {key}: the model has {len(self._homes)}")
+            if not 0 <= key < len(self._locations):
+                raise CortexBPError(f"there is no factor {key}: the model has {len(self._locations)}")
             return int(key)
-        wanted = sorted(scope_of(self.variables, key))
-        found = [gate.scope[-1] for gate in self.gates if sorted(gate.scope) == wanted]
+        scope = sorted(scope_of(self.variables, key))
+        found = [gate.scope[-1] for gate in self.gates if sorted(gate.scope) == scope]
         for block in self.blocks:
-            if block.arity == len(wanted):
-                found += block.ids[(np.sort(block.scopes, axis=1) == wanted).all(axis=1)].tolist()
+            if block.arity == len(scope):
+                found += block.ids[(np.sort(block.scopes, axis=1) == scope).all(axis=1)].tolist()
         if len(found) != 1:
             raise CortexBPError(f"{len(found)} factors are over {key!r}; give a position in model.factors")
         return found[0]
@@ -241,7 +254,9 @@ class _Factors(Sequence[Factor]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         names = self._model.variables.names
-        return Factor(tuple(names[i] for i in self._model.scope(index)), self._model.table(index))
+        factor = Factor(tuple(names[i] for i in self._model.scope(index)), None)
+        vars(factor)["table"] = self._model.table(index)  # It is the model's own and read-only, so it needs no copy.
+        return factor
 
     def __iter__(self) -> Iterator[Factor]:
         return (self[position] for position in range(len(self)))
@@ -252,11 +267,3 @@ class _Factors(Sequence[Factor]):
 
 def as_variables(variables: Mapping[str, States]) -> Variables:
     return variables if isinstance(variables, Variables) else Variables(variables)
-
-
-def _as_factor(factor: object) -> Factor:
-    if isinstance(factor, Factor):
-        return factor
-    if isinstance(factor, tuple | list) and len(factor) == 2:
-        return Factor(*factor)
-    raise CortexBPError(f"a factor must be a Factor or a pair (scope, table), not {factor!r}")

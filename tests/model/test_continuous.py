@@ -132,3 +132,9 @@ def test_logarithms_keep_a_far_tail():
 def test_bad_input(action, message):
     with pytest.raises(cb.CortexBPError, match=message):
         action()
+
+
+def test_a_trial_without_a_mean_does_not_read_as_zero():
+    place = cb.Quantity("place", 0, 1, 2)
+    for rates in [[1, 3], [0, 0]], [[1, 3], [np.nan, np.nan]]:
+        np.testing.assert_equal(np.asarray(place.mean(rates)), [0.75, np.nan])

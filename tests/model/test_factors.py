@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import cortexbp as cb
 
@@ -23,3 +24,16 @@ def test_a_scope_needs_an_order(scope):
 def test_a_score_needs_one_valid_position_for_each_variable(states):
     with pytest.raises(cb.CortexBPError, match="one state for each"):
         cb.FactorGraph(VARIABLES).log_score(np.array(states))
+
+
+def test_axes_that_are_named_after_the_variables_may_come_in_any_order():
+    table, states = np.arange(1.0, 9).reshape(2, 2, 2), dict.fromkeys("abc", 2)
+    labelled = xr.DataArray(table, dims=list("abc")).transpose(*"cab")
+    for given in labelled, labelled.to_series(), labelled.to_series().unstack():
+        assert cb.FactorGraph(states, [cb.Factor(list("abc"), given)]).table(0).tolist() == table.tolist()
+
+
+def test_a_factors_axes_are_those_that_its_key_lists():
+    net = cb.examples.sprinkler()  # S, R, W, C
+    assert net.factor_axes(["W", "S", "R"]) == (2, 0, 1)
+    assert net.factor_axes("W") == net.factor_axes(2) == (0, 1, 2)

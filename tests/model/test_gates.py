@@ -114,3 +114,13 @@ def test_two_hundred_parents_cost_linear_space():
 def test_bad_gates(gate, message):
     with pytest.raises(cb.CortexBPError, match=message):
         network({"a": 2, "three": 3, "y": 2}, gate)
+
+
+def test_full_gates_are_plain_tables_over_the_same_variables():
+    causes = [f"c{number}" for number in range(8)]
+    cpts = [*(cb.CPT(cause, [], [0.5, 0.5]) for cause in causes), cb.NoisyOr("y", dict.fromkeys(causes, 0.5))]
+    net = cb.BayesNet(dict.fromkeys([*causes, "y"], 2), cpts)
+    full = net.with_full_gates()
+    assert (full.gates, full.variables) == ((), net.variables)
+    assert full.cpt("y")[..., 0] == pytest.approx(0.5 ** np.indices([2] * 8).sum(axis=0))
+    assert net.with_full_gates() is full is full.with_full_gates()
