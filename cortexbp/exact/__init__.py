@@ -1,6 +1,6 @@
 """The reference engine: exact marginals, evidence and most probable states by a junction tree."""
 
-from cortexbp.exact.plan import Cost as Cost
+from cortexbp.exact.cost import Cost as Cost
 from cortexbp.exact.posterior import Posterior, exact
 from cortexbp.exact.posterior import estimate as estimate
 

@@ -1,17 +1,20 @@
-"""Decorators for this engine's kernels. None of them allocates, so arrays need no reference counts."""
+"""Decorators for kernels that allocate nothing, and whose arrays therefore need no reference counts."""
 
 from cortexbp._util.compiling import Function, helper, kernel
 
 
 def entry(function: Function) -> Function:
+    """A kernel that Python calls."""
     return kernel(function, _nrt=False)
 
 
 def called(function: Function) -> Function:
+    """A function that only kernels call."""
     return helper(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
+    """A function that is copied into each kernel that calls it."""
     return helper(function, _nrt=False, forceinline=True)
 
 

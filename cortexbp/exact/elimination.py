@@ -110,7 +110,7 @@ class Buckets:
         return Scopes(self.order[ranks], self.separators.offsets)
 
 
-def followed(pointers: Ints) -> Ints:
+def chain_ends(pointers: Ints) -> Ints:
     """Where each chain of pointers ends. An end points to itself."""
     while ((further := pointers[pointers]) != pointers).any():
         pointers = further
@@ -125,12 +125,12 @@ class Eliminator:
         self.bits = np.log2(self.sizes)
         self._room = len(scopes.members) + min(8 * len(sizes), 2**13)
 
-    def run(self, weights: Ints, prices: Floats, most_bits: float = MOST_BITS) -> Buckets | None:
-        """Eliminate the first `len(prices)` variables as `greedy.eliminate` does. None if it gives up."""
-        from cortexbp.exact import greedy
+    def run(self, weights: Ints, coefficients: Floats, most_bits: float = MOST_BITS) -> Buckets | None:
+        """Eliminate the first `len(coefficients)` variables as `eliminate` does. None if it gives up."""
+        from cortexbp.exact.greedy_order import OUT_OF_ROOM, STEPS, EliminationGraph, eliminate
 
-        n, count, room = len(self.sizes), len(prices), self._room
-        graph = greedy.Graph(
+        n, count, room = len(self.sizes), len(coefficients), self._room
+        graph = EliminationGraph(
             weights=weights,
             bits=self.bits,
             vertices=np.zeros((n, 7), dtype=np.int64),
@@ -141,19 +141,19 @@ class Eliminator:
             counts=np.zeros(3, dtype=np.int64),
         )
         order, members, offsets = (np.zeros(size, dtype=np.int64) for size in (count, room, count + 1))
-        given = graph, self.scopes.members, self.scopes.offsets, prices, float(most_bits)
+        given = graph, self.scopes.members, self.scopes.offsets, coefficients, float(most_bits)
         written = np.arange(count), np.full(count, np.inf), order, members, offsets
-        done = run_interruptibly(lambda signals: greedy.eliminate(*given, *written, signals), room * 3e-7)
-        self.seconds += _SECONDS_PER_CALL + _SECONDS_PER_STEP * int(graph.counts[greedy.WORK])
+        done = run_interruptibly(lambda signals: eliminate(*given, *written, signals), room * 3e-7)
+        self.seconds += _SECONDS_PER_CALL + _SECONDS_PER_STEP * int(graph.counts[STEPS])
         # Each edge ends up in one separator, so with more edges than this some separator is too long.
-        if done == greedy.OUT_OF_ROOM and room < MOST_BITS * n:
+        if done == OUT_OF_ROOM and room < MOST_BITS * n:
             self._room *= 4
-            return self.run(weights, prices, most_bits)
+            return self.run(weights, coefficients, most_bits)
         return Buckets(self.sizes, order, Scopes(members[: offsets[-1]], offsets)) if done == count else None
 
     def in_order(self, order: Ints, most_bits: float = MOST_BITS, simplicial_first: bool = False) -> Buckets | None:
         """Follow a given order. Taking first any variable that adds no edge never makes a table larger."""
-        prices = np.zeros((len(order), 4))
-        prices[order, 2] = np.arange(len(order))
-        prices[:, 3] = -len(order) * simplicial_first
-        return self.run(np.ones_like(self.sizes), prices, most_bits)
+        coefficients = np.zeros((len(order), 4))
+        coefficients[order, 2] = np.arange(len(order))
+        coefficients[:, 3] = -len(order) * simplicial_first
+        return self.run(np.ones_like(self.sizes), coefficients, most_bits)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, offsets_of
-from cortexbp.exact.elimination import Scopes, followed
-from cortexbp.exact.search import TooWide, best_buckets
+from cortexbp.exact.elimination import Scopes, chain_ends
+from cortexbp.exact.order_search import TooWide, best_buckets
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +48,8 @@ def junction_tree(cardinalities: Ints, scopes: Sequence[Ints], largest: float = 
     covered, first = np.unique(parents[covering], return_index=True)
     upward, downward = np.arange(len(parents)), np.arange(len(parents))
     upward[covering[first]], downward[covered] = covered, covering[first]
-    tops, cliques = np.unique(followed(upward), return_inverse=True)
-    bottoms = followed(downward)[tops]
+    tops, cliques = np.unique(chain_ends(upward), return_inverse=True)
+    bottoms = chain_ends(downward)[tops]
     rest = separators.take(bottoms)
     return JunctionTree(
         order=buckets.order,

@@ -4,7 +4,7 @@
     outward  belief(x, s) = table(x, s) belief(s) / message(s), with 0 / 0 = 0
 
 Going outward, each message is replaced by that ratio, which is then one more operand of its bucket.
-Numbers are plain floats, rescaled by powers of two. In the *wide* range each has an exponent of its own.
+Numbers are plain floats, rescaled by powers of two. In the *extended* range each has an exponent of its own.
 """
 
 import math
@@ -15,11 +15,11 @@ import numpy as np
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.exact.compiled import called, entry, inlined, reordered
 from cortexbp.exact.plan import SHORT_RUN
-from cortexbp.exact.tiles import CURSOR, RUN, SINK, STEP, Layout, Work, at, next_tile, open_bucket
+from cortexbp.exact.tiles import CURSOR, RUN, STEP, TO_MARGINAL, BucketArrays, Workspace, at, next_tile, open_bucket
 
 _LOWEST, _HIGHEST = -1075, 1023
 _POWERS_OF_TWO = np.array([0.0] + [2.0**power for power in range(_LOWEST + 1, _HIGHEST + 1)])
-_SAFE_PRODUCT = 256  # So many mantissas can be multiplied with range to spare.
+_SAFE_PRODUCT = 256  # So many mantissas can be multiplied with no underflow.
 _ROOT: Any = np.int64(0)  # A plain 0 would be a type of its own to numba, and compile `_divide` again.
 _SQRT_TWO = math.sqrt(2)
 
@@ -47,7 +47,7 @@ def _total(values: Floats, start: int, count: int, maximise: bool) -> float:
 
 
 @inlined
-def _multiply(work: Work, count: int, size: int) -> None:
+def _multiply(work: Workspace, count: int, size: int) -> None:
     """Fill the tile with the product of the first `count` operands."""
     values, tile, maps, constant = work.values, work.tile, work.maps, 1.0
     for slot in range(count):
@@ -75,8 +75,8 @@ def _multiply(work: Work, count: int, size: int) -> None:
 
 
 @called
-def _multiply_wide(work: Work, count: int, size: int, outward: bool) -> None:
-    """`_multiply` in the wide range. Going outward the product is a belief, so it fits a plain float."""
+def _multiply_extended(work: Workspace, count: int, size: int, outward: bool) -> None:
+    """`_multiply` in the extended range. Going outward the product is a belief, so it fits a plain float."""
     tile, powers = work.tile, work.tile_powers
     for j in range(size):
         tile[j], powers[j] = 1.0, 0
@@ -94,7 +94,7 @@ def _multiply_wide(work: Work, count: int, size: int, outward: bool) -> None:
 
 
 @inlined
-def _collect(work: Work, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
+def _add_to_message(work: Workspace, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
     """Add the tile to the bucket's message, for the first, last or another state of its variable."""
     values, tile = work.values, work.tile
     if first:
@@ -108,7 +108,7 @@ def _collect(work: Work, target: int, size: int, first: bool, last: bool, maximi
 
 
 @called
-def _collect_wide(work: Work, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
+def _add_to_message_extended(work: Workspace, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
     for j in range(size):
         value, power, place = work.tile[j], work.tile_powers[j], at(target + j)
         if not first and work.values[place] > 0:
@@ -123,13 +123,13 @@ def _collect_wide(work: Work, target: int, size: int, first: bool, last: bool, m
 
 
 @inlined
-def _share(work: Work, count: int, size: int, maximise: bool) -> None:
+def _add_to_marginals(work: Workspace, count: int, size: int, maximise: bool) -> None:
     """Add the tile of beliefs to the marginal of each operand that has one."""
     values, tile, maps = work.values, work.tile, work.maps
     for slot in range(count):
-        if not work.cursors[slot, SINK]:
+        if not work.cursors[slot, TO_MARGINAL]:
             continue
-        sink, run = work.cursors[slot, CURSOR] + work.cursors[slot, SINK], work.cursors[slot, RUN]
+        sink, run = work.cursors[slot, CURSOR] + work.cursors[slot, TO_MARGINAL], work.cursors[slot, RUN]
         if run < SHORT_RUN:
             for j in range(size):
                 place = at(sink + maps[at(slot * size + j)])
@@ -145,7 +145,7 @@ def _share(work: Work, count: int, size: int, maximise: bool) -> None:
 
 
 @called
-def _divide(work: Work, start: int, stop: int, sink: int) -> None:
+def _divide(work: Workspace, start: int, stop: int, sink: int) -> None:
     """Replace a message by its ratio. `sink` is how far off its belief is; 0 for a root, whose belief is 1."""
     values = work.values
     for j in range(stop - start):
@@ -157,9 +157,11 @@ def _divide(work: Work, start: int, stop: int, sink: int) -> None:
 
 
 @entry
-def propagate(layout: Layout, work: Work, parents: Ints, outward: bool, maximise: bool, signals: Ints) -> None:
+def propagate(
+    layout: BucketArrays, work: Workspace, parents: Ints, outward: bool, maximise: bool, signals: Ints
+) -> None:
     """One pass. It stops if `signals[0]` is set, and counts the entries done in `signals[1]`."""
-    buckets, lanes, wide = len(layout.order), layout.lanes, len(work.powers) > 0
+    buckets, lanes, extended = len(layout.order), layout.lanes, len(work.powers) > 0
     for turn in range(buckets * (not signals[0])):
         bucket = buckets - 1 - turn if outward else turn
         first = layout.operand_offsets[bucket]
@@ -175,8 +177,8 @@ def propagate(layout: Layout, work: Work, parents: Ints, outward: bool, maximise
         for j in range(size):
             work.peaks[j] = 0.0
         if outward:
-            for j in range(work.cursors[own, CURSOR] + work.cursors[own, SINK] - layout.spare):
-                work.values[at(layout.spare + j)] = 0.0
+            for j in range(work.cursors[own, CURSOR] + work.cursors[own, TO_MARGINAL] - layout.scratch):
+                work.values[at(layout.scratch + j)] = 0.0
             if parents[bucket] < 0:
                 _divide(work, work.cursors[own, CURSOR], work.cursors[own, CURSOR] + lanes, _ROOT)
 
@@ -184,16 +186,16 @@ def propagate(layout: Layout, work: Work, parents: Ints, outward: bool, maximise
             if signals[0]:
                 return
             target, state = work.cursors[own, CURSOR], work.axes[outer - 1, 1]
-            if wide:
-                _multiply_wide(work, own + outward, size, outward)
+            if extended:
+                _multiply_extended(work, own + outward, size, outward)
             else:
                 _multiply(work, own + outward, size)
             if outward:
-                _share(work, own, size, maximise)
-            elif wide:
-                _collect_wide(work, target, size, state == 0, state == states - 1, maximise)
+                _add_to_marginals(work, own, size, maximise)
+            elif extended:
+                _add_to_message_extended(work, target, size, state == 0, state == states - 1, maximise)
             else:
-                _collect(work, target, size, state == 0, state == states - 1, maximise)
+                _add_to_message(work, target, size, state == 0, state == states - 1, maximise)
             next_tile(layout, work, first, own + 1, width, outer)
             signals[1] += size
 
@@ -201,8 +203,8 @@ def propagate(layout: Layout, work: Work, parents: Ints, outward: bool, maximise
             for slot in range(own):
                 operand = layout.operands[first + slot]
                 if operand >= layout.first_message:
-                    _divide(work, layout.starts[operand], layout.starts[operand + 1], work.cursors[slot, SINK])
-        elif parents[bucket] >= 0 and not wide:
+                    _divide(work, layout.starts[operand], layout.starts[operand + 1], work.cursors[slot, TO_MARGINAL])
+        elif parents[bucket] >= 0 and not extended:
             for j in range(size - lanes - 1, -1, -1):
                 work.peaks[j] = _plus(work.peaks[j], work.peaks[at(j + lanes)], True)
             for j in range(lanes):
@@ -212,7 +214,7 @@ def propagate(layout: Layout, work: Work, parents: Ints, outward: bool, maximise
 
 
 @entry
-def trace_back(layout: Layout, values: Floats, powers: Ints, fixed: Ints, chosen: Ints) -> None:
+def trace_back(layout: BucketArrays, values: Floats, powers: Ints, fixed: Ints, chosen: Ints) -> None:
     """After an inward max pass of one trial, choose each variable's best state given those after it.
 
     `chosen` (variables,) gets positions among the states that are left.

@@ -1,15 +1,16 @@
 """What is decided before any table is allocated: the states that matter, the order, and the cost."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
+from cortexbp.exact.cost import Cost
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.interruptible import run_interruptibly
-from cortexbp.exact.search import MOST_SECONDS, SECONDS_PER_ENTRY, TooWide, best_buckets
+from cortexbp.exact.order_search import MOST_SECONDS, SECONDS_PER_ENTRY, TooWide, best_buckets
 from cortexbp.model.graph import FactorGraph
 
 TILE = 512  # entries of a bucket's table that are made at once
@@ -22,21 +23,6 @@ _SHARED_ENTRIES = 2**20  # Trials run side by side only while their messages tog
 _PLANNING_SECONDS = 5e-4  # for the smallest model
 _PLANNING_SECONDS_PER_VARIABLE = 1e-6
 _BRIEF_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What an exact answer takes. With `at_least`, the search gave up and these are lower bounds."""
-
-    largest_table: float  # entries
-    entries: float  # in all tables, for one trial
-    bytes: float
-    seconds: float  # rough, for all trials
-    at_least: bool = False
-
-    @classmethod
-    def beyond(cls, entries: float) -> "Cost":
-        return cls(entries, entries, 8 * entries, SECONDS_PER_ENTRY * entries, at_least=True)
 
 
 class Factors:
@@ -65,7 +51,7 @@ class Factors:
         """The units of `alive` that the zeros in the tables leave possible."""
         if not len(self.with_zeros):
             return alive
-        from cortexbp.exact.consistency import prune
+        from cortexbp.exact.arc_consistency import prune
 
         alive, units = alive.copy(), self.variables.offsets.copy()  # Read-only is another type to numba.
         given = self.with_zeros, self.scopes.members, self.scopes.offsets, self.tables, self.starts, units
@@ -76,7 +62,7 @@ class Factors:
         return alive
 
 
-class Plan:
+class EliminationPlan:
     """One elimination for some trials. Raises `TooWide` if none is found.
 
     A variable is *fixed* if no trial leaves it a choice. It then leaves the graph, though its state may
@@ -156,31 +142,33 @@ class Plan:
         )
 
 
-def plans(factors: Factors, likelihoods: Floats) -> Iterator[Plan]:
+def plans(factors: Factors, likelihoods: Floats) -> Iterator[EliminationPlan]:
     """One plan for all the trials, or one for each if they observe such different things that it pays."""
     for trials in [likelihoods] if _better_together(factors, likelihoods) else likelihoods[:, None]:
-        yield Plan(factors, trials)
+        yield EliminationPlan(factors, trials)
 
 
 def quick_cost(factors: Factors, likelihoods: Floats) -> Cost:
     """The cost of `plans`, from a brief search."""
-    trials = likelihoods if _better_together(factors, likelihoods) else _dearest(likelihoods)
-    cost = Plan(factors, trials, _BRIEF_SECONDS).cost
+    trials = likelihoods if _better_together(factors, likelihoods) else _costliest_trial(likelihoods)
+    cost = EliminationPlan(factors, trials, _BRIEF_SECONDS).cost
     return replace(cost, seconds=cost.seconds * len(likelihoods) / len(trials))
 
 
 def _better_together(factors: Factors, likelihoods: Floats) -> bool:
+    """Whether one plan for all the trials costs at most four times as much as a plan for each."""
+
     def seconds_each(trials: Floats) -> float:
         try:
-            return Plan(factors, trials, most_seconds=0).cost.seconds / len(trials)
+            return EliminationPlan(factors, trials, most_seconds=0).cost.seconds / len(trials)
         except TooWide:
             return np.inf
 
     if len(likelihoods) == 1 or (together := seconds_each(likelihoods)) < 4 * _PLANNING_SECONDS:
         return True
-    return together <= 4 * seconds_each(_dearest(likelihoods))
+    return together <= 4 * seconds_each(_costliest_trial(likelihoods))
 
 
-def _dearest(likelihoods: Floats) -> Floats:
+def _costliest_trial(likelihoods: Floats) -> Floats:
     """(1, units) the trial that rules out least, which is likely to cost most."""
     return likelihoods[[np.count_nonzero(likelihoods, axis=1).argmax()]]

@@ -9,9 +9,8 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats, offsets_of
 from cortexbp.errors import CortexBPError
-from cortexbp.exact.findings import cheapest
-from cortexbp.exact.limit import Limit
-from cortexbp.exact.plan import Cost
+from cortexbp.exact.cost import Cost, MemoryLimit
+from cortexbp.exact.noisy_or_leaves import cheapest_query
 from cortexbp.exact.query import Query
 from cortexbp.model.beliefs import Beliefs
 from cortexbp.model.evidence import Evidence, EvidenceLike
@@ -27,7 +26,19 @@ _FACTOR_ENTRIES_AT_ONCE = 2**24
 
 
 class Posterior:
-    """What `exact` returns. In a batch every number gains a leading axis of trials."""
+    """What `exact` returns. In a batch every number gains a leading axis of trials.
+
+    `beliefs[variable][state]` are the marginals, or in max mode the max-marginals scaled to sum to 1. `impossible`
+    (trials,) marks evidence of probability zero: such a trial's beliefs are masked, with NaN under the mask.
+    `model`, `evidence` and `mode` are the question that was asked.
+
+    >>> import cortexbp as cb
+    >>> truth = cb.exact(cb.examples.sprinkler(), [{"W": "yes"}, {"W": "no"}])
+    >>> truth.beliefs["R"]["yes"].round(3).tolist()
+    [0.058, 0.005]
+    >>> truth.factor_belief(["C", "R"]).shape
+    (2, 2, 2)
+    """
 
     def __init__(self, query: Query, log_totals: Floats, marginals: Floats) -> None:
         self._query, self._log_totals, self._marginals = query, log_totals, marginals
@@ -75,7 +86,9 @@ class Posterior:
         """
         index = self.model.factor_index(key)
         if index not in self._factor_beliefs:
-            self._factor_beliefs = self._gate_belief(index) if self._has_relays(index) else self._beliefs_near(index)
+            self._factor_beliefs = (
+                self._gate_belief(index) if self._has_relays(index) else self._beliefs_of_group(index)
+            )
         scope = self.model.scope(index)
         table = self._factor_beliefs[index].reshape(-1, *self.model.variables.cardinalities[list(scope)])
         axes = [1 + scope.index(variable) for variable in self.model.factor_axes(key)]
@@ -84,7 +97,8 @@ class Posterior:
     def _has_relays(self, index: int) -> bool:
         return self._query.factors.model.scope(index) != self.model.scope(index)
 
-    def _beliefs_near(self, index: int) -> dict[int, Floats]:
+    def _beliefs_of_group(self, index: int) -> dict[int, Floats]:
+        """The flat beliefs of a factor and of those numbered near it, by position, from one further run."""
         factors, count = self._query.factors, len(self.model.factors)
         rows = factors.rows[:count]
         groups = factors.entries[rows].cumsum() * len(self.evidence) // _FACTOR_ENTRIES_AT_ONCE
@@ -141,17 +155,33 @@ def exact(
 
     Raises `TooLarge`, before allocating, if that needs more than `memory_limit` gigabytes (by default half
     the machine's memory), and `ImpossibleEvidence` for a single trial of probability zero.
+
+    `evidence` is a dict from variables to states or to likelihoods (states,). A list of dicts or a DataFrame is a
+    batch of trials. `progress` says whether long work shows a bar; by default it does in a terminal or a notebook.
+
+    >>> import cortexbp as cb
+    >>> net = cb.examples.sprinkler()
+    >>> round(cb.exact(net, {"W": "yes"}).beliefs["R"]["yes"], 5)
+    0.05822
+    >>> cb.exact(net, {"W": "yes"}, mode="max").assignment
+    {'S': 'yes', 'R': 'no', 'W': 'yes', 'C': 'no'}
     """
-    query = _query(model, evidence, mode, Limit(memory_limit), progress)
+    query = _query(model, evidence, mode, MemoryLimit(memory_limit), progress)
     return Posterior(query, *query.answer())
 
 
 def estimate(model: FactorGraph, evidence: EvidenceLike = None, mode: str = "sum") -> Cost:
-    """What `exact` would take, without allocating its tables. `exact` searches longer, and may need less."""
-    return _query(model, evidence, mode, Limit(), None).cost
+    """What `exact` would take, without allocating its tables. `exact` searches longer, and may need less.
+
+    >>> import cortexbp as cb
+    >>> from cortexbp.exact import estimate
+    >>> estimate(cb.examples.asia()).largest_table
+    8.0
+    """
+    return _query(model, evidence, mode, MemoryLimit(), None).cost
 
 
-def _query(model: FactorGraph, evidence: EvidenceLike, mode: str, limit: Limit, progress: bool | None) -> Query:
+def _query(model: FactorGraph, evidence: EvidenceLike, mode: str, limit: MemoryLimit, progress: bool | None) -> Query:
     if not isinstance(model, FactorGraph):
         raise CortexBPError(f"exact inference needs a model, such as cb.read(path) returns, not {model!r:.80}")
-    return cheapest(Query(model, Evidence.of(model.variables, evidence), mode, limit, progress))
+    return cheapest_query(Query(model, Evidence.of(model.variables, evidence), mode, limit, progress))

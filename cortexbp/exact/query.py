@@ -1,4 +1,4 @@
-"""A model, its evidence and a mode, answered in arrays."""
+"""A model, its evidence and a mode, answered in arrays. `Posterior` puts names on them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +11,9 @@ from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, normalised, offsets_of, per_segment, per_unit
 from cortexbp._util.progress import Progress
 from cortexbp.errors import TooLarge
-from cortexbp.exact.limit import Limit
-from cortexbp.exact.plan import Cost, Factors, Plan, plans, quick_cost
-from cortexbp.exact.search import TooWide
+from cortexbp.exact.cost import Cost, MemoryLimit
+from cortexbp.exact.order_search import TooWide
+from cortexbp.exact.plan import EliminationPlan, Factors, plans, quick_cost
 from cortexbp.model.evidence import Evidence
 from cortexbp.model.graph import FactorGraph
 
@@ -26,7 +26,7 @@ class Query:
     model: FactorGraph
     evidence: Evidence
     mode: str
-    limit: Limit
+    limit: MemoryLimit
     progress: bool | None = None
 
     def __post_init__(self) -> None:
@@ -51,19 +51,19 @@ class Query:
         except TooLarge as error:
             return Cost.beyond(error.entries if isinstance(error, TooWide) else np.inf)
 
-    def answer(self, wanted: Ints = NO_FACTORS, outward: bool = True) -> tuple[Floats, Floats]:
-        """Each trial's log total, and its marginals: those of all units, then those of the `wanted` factors.
+    def answer(self, requested: Ints = NO_FACTORS, outward: bool = True) -> tuple[Floats, Floats]:
+        """Each trial's log total, and its marginals: those of all units, then those of the `requested` factors.
 
         The total is the sum of the joint weights, or the largest in max mode. An impossible trial has zeros.
         """
         from cortexbp.exact.solver import Solver
 
         trials, done = len(self.evidence), 0
-        offsets = offsets_of(np.append(self.factors.variables.cardinalities, self.factors.entries[wanted]))
+        offsets = offsets_of(np.append(self.factors.variables.cardinalities, self.factors.entries[requested]))
         log_totals, marginals = np.empty(trials), np.zeros((trials, offsets[-1] * outward))
-        with Progress("exact inference", trials, self.progress) as bar, self._refusing():
+        with Progress("exact inference", trials, self.progress) as bar, self._explaining_refusals():
             for plan in plans(self.factors, self.likelihoods):
-                for part in Solver(plan, self.mode == "max", self.limit, wanted).parts(outward, bar.advance):
+                for part in Solver(plan, self.mode == "max", self.limit, requested).answers(outward, bar.advance):
                     rows = slice(done, done := done + len(part.log_totals))
                     log_totals[rows] = part.log_totals
                     if outward:
@@ -86,14 +86,14 @@ class Query:
         solved: dict[bytes, Ints] = {}
         for trial, likelihoods in zip(np.flatnonzero(tied), self.likelihoods[tied] * peaked[tied], strict=True):
             if (key := likelihoods.tobytes()) not in solved:
-                with self._refusing():
-                    solver = Solver(Plan(self.factors, likelihoods[None]), True, self.limit, NO_FACTORS)
+                with self._explaining_refusals():
+                    solver = Solver(EliminationPlan(self.factors, likelihoods[None]), True, self.limit, NO_FACTORS)
                 solved[key] = solver.best_states()
             states[trial] = solved[key]
         return states
 
     @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def _explaining_refusals(self) -> Iterator[None]:
         try:
             yield
         except TooWide as error:

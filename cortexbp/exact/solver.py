@@ -1,4 +1,4 @@
-"""Lays a plan out in memory and runs the passes on it."""
+"""Lays an elimination plan out in memory, and runs the two passes on it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,16 +8,16 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, log, offsets_of, ranges
 from cortexbp._util.compiling import within_range
+from cortexbp.exact.cost import MemoryLimit
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.interruptible import run_interruptibly
-from cortexbp.exact.limit import Limit
 from cortexbp.exact.passes import propagate, trace_back
-from cortexbp.exact.plan import Plan
-from cortexbp.exact.tiles import MOST_AXES, Layout, Work
+from cortexbp.exact.plan import EliminationPlan
+from cortexbp.exact.tiles import MOST_AXES, BucketArrays, Workspace
 
 
 @dataclass(frozen=True)
-class Part:
+class Answers:
     """The answers for a few consecutive trials."""
 
     log_totals: Floats  # (trials,) ln of the sum, or the largest, of the joint weights
@@ -25,22 +25,22 @@ class Part:
 
 
 class Solver:
-    """Refuses with `TooLarge` before it allocates. `wanted` lists the factors whose marginals are needed."""
+    """Refuses with `TooLarge` before it allocates. `requested` lists the factors whose marginals are needed."""
 
-    def __init__(self, plan: Plan, maximise: bool, limit: Limit, wanted: Ints) -> None:
+    def __init__(self, plan: EliminationPlan, maximise: bool, limit: MemoryLimit, requested: Ints) -> None:
         self._plan, self._maximise, self._limit = plan, maximise, limit
         factors, lanes = plan.factors, plan.lanes
-        wanted_entries = factors.entries[wanted]
-        self._extra_bytes = 8.0 * wanted_entries.sum() * (2 * lanes + len(plan.likelihoods))
+        requested_entries = factors.entries[requested]
+        self._extra_bytes = 8.0 * requested_entries.sum() * (2 * lanes + len(plan.likelihoods))
         limit.require(plan.cost, self._extra_bytes)
         # Each lane has its own copy of those tables, so that their marginals can be laid out alike.
-        self._copied = factors.tables[ranges(factors.starts[wanted], wanted_entries)]
-        self._layout = self._lay_out(wanted)
+        self._copied = factors.tables[ranges(factors.starts[requested], requested_entries)]
+        self._layout = self._lay_out(requested)
         self._work = self._allocate()
         # Compile now: the compiler's own arithmetic could be mistaken for an underflow.
         propagate(self._layout, self._work, plan.buckets.parents, False, maximise, np.ones(2, dtype=np.int64))
 
-    def _lay_out(self, wanted: Ints) -> Layout:
+    def _lay_out(self, requested: Ints) -> BucketArrays:
         plan, factors, buckets = self._plan, self._plan.factors, self._plan.buckets
         n, lanes, units = len(plan.sizes), plan.lanes, factors.variables.offsets
         each = np.arange(n + 1)
@@ -52,8 +52,8 @@ class Solver:
         inputs, outputs = len(factors.tables), lanes * int(units[-1] + len(self._copied))
         messages = inputs + 2 * outputs + lanes * offsets_of(buckets.message_entries)
         starts = np.concatenate([factors.starts, inputs + lanes * units[:-1], messages])
-        starts[wanted] = inputs + lanes * (units[-1] + offsets_of(factors.entries[wanted])[:-1])
-        return Layout(
+        starts[requested] = inputs + lanes * (units[-1] + offsets_of(factors.entries[requested])[:-1])
+        return BucketArrays(
             cardinalities=factors.variables.cardinalities.copy(),  # Read-only is another type to numba.
             sizes=plan.sizes,
             states=plan.states,
@@ -68,15 +68,15 @@ class Solver:
             lanes=lanes,
             inputs=inputs,
             outputs=outputs,
-            spare=int(messages[-1]),
+            scratch=int(messages[-1]),
         )
 
-    def _allocate(self) -> Work:
+    def _allocate(self) -> Workspace:
         plan, layout, buckets = self._plan, self._layout, self._plan.buckets
         n, lanes, counts, tile = len(plan.sizes), plan.lanes, plan.operand_counts, plan.largest_tile
-        values = np.empty(layout.spare + lanes * int(plan.incoming_entries))
+        values = np.empty(layout.scratch + lanes * int(plan.incoming_entries))
         values[: layout.inputs] = plan.factors.tables
-        return Work(
+        return Workspace(
             values=values,
             powers=np.empty(0, dtype=np.int64),
             fixed=np.empty((n, lanes), dtype=np.int64),
@@ -92,53 +92,53 @@ class Solver:
             axis_of=np.empty(n, dtype=np.int64),
         )
 
-    def parts(self, outward: bool, advance: Callable[[float], None]) -> Iterator[Part]:
+    def answers(self, outward: bool, advance: Callable[[float], None]) -> Iterator[Answers]:
         """Answer the trials in order, with marginals only if `outward`. `advance` counts trials done."""
         lanes, trials = self._plan.lanes, len(self._plan.likelihoods)
         per_entry = 1 / (self._plan.buckets.total * (1 + outward))
         for begin in range(0, trials, lanes):
-            # Spare lanes repeat the last trial.
+            # Unused lanes repeat the last trial.
             likelihoods = self._plan.likelihoods.take(np.arange(begin, begin + lanes), axis=0, mode="clip")
             while not (part := self._attempt(likelihoods, outward, lambda done: advance(done * per_entry))):
-                self._widen()
-            yield Part(part.log_totals[: trials - begin], part.marginals[: trials - begin])
+                self._extend_range()
+            yield Answers(part.log_totals[: trials - begin], part.marginals[: trials - begin])
 
     def best_states(self) -> Ints:
         """(variables,) a most probable joint state, for a plan of one trial in max mode."""
-        next(self.parts(outward=False, advance=lambda _: None))
+        next(self.answers(outward=False, advance=lambda _: None))
         layout, fixed = self._layout, self._work.fixed.ravel()
         chosen = np.zeros_like(fixed)
         trace_back(layout, self._work.values, self._work.powers, fixed, chosen)
         return np.where(layout.sizes > 1, layout.states[layout.state_offsets[:-1] + chosen], fixed)
 
-    def _widen(self) -> None:
+    def _extend_range(self) -> None:
         """Give every number an exponent of its own, from now on."""
         values, inputs = self._work.values, self._layout.inputs
-        self._limit.require(self._plan.cost, self._extra_bytes + 8 * self._layout.spare)
-        self._work = self._work._replace(powers=np.empty(self._layout.spare, dtype=np.int64))
+        self._limit.require(self._plan.cost, self._extra_bytes + 8 * self._layout.scratch)
+        self._work = self._work._replace(powers=np.empty(self._layout.scratch, dtype=np.int64))
         np.frexp(values[:inputs], values[:inputs], self._work.powers[:inputs])
 
-    def _attempt(self, likelihoods: Floats, outward: bool, advance: Callable[[float], None]) -> Part | None:
+    def _attempt(self, likelihoods: Floats, outward: bool, advance: Callable[[float], None]) -> Answers | None:
         """None if plain floats left their range."""
         plan, layout, work = self._plan, self._layout, self._work
-        wide, parents = len(work.powers) > 0, plan.buckets.parents
+        extended, parents = len(work.powers) > 0, plan.buckets.parents
         inputs, marginals = work.values[layout.inputs :][: 2 * layout.outputs].reshape(2, -1, plan.lanes)
         units = likelihoods.shape[1]
         inputs[:units], inputs[units:], marginals[:] = likelihoods.T, self._copied[:, None], 0
         work.fixed[:], work.shifts[:] = plan.fixed_states(likelihoods).T, 0
-        if wide:
+        if extended:
             np.frexp(inputs, inputs, work.powers[layout.inputs :][: layout.outputs].reshape(inputs.shape))
 
         def passes(outward: bool) -> bool:
             def call(signals: Ints) -> bool:
                 return within_range(lambda: propagate(layout, work, parents, outward, self._maximise, signals))
 
-            return run_interruptibly(call, plan.cost.seconds * plan.lanes / len(plan.likelihoods), advance) or wide
+            return run_interruptibly(call, plan.cost.seconds * plan.lanes / len(plan.likelihoods), advance) or extended
 
         if not passes(outward=False):
             return None
         roots = layout.starts[layout.first_message : -1][parents < 0] + np.arange(plan.lanes)[:, None]
         mantissas, powers = np.frexp(work.values[roots])
-        powers = powers.sum(axis=1) + (work.powers[roots].sum(axis=1) if wide else work.shifts.sum(axis=0))
+        powers = powers.sum(axis=1) + (work.powers[roots].sum(axis=1) if extended else work.shifts.sum(axis=0))
         log_totals = log(2 * mantissas).sum(axis=1) + math.log(2) * (powers - roots.shape[1])
-        return Part(log_totals, marginals.T.copy()) if not outward or passes(outward=True) else None
+        return Answers(log_totals, marginals.T.copy()) if not outward or passes(outward=True) else None

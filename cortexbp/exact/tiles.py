@@ -15,11 +15,12 @@ from cortexbp.exact.compiled import called, inlined
 from cortexbp.exact.plan import SHORT_RUN, TILE
 
 MOST_AXES = 66
-# The columns of `Work.cursors`. A map is made of runs of RUN entries, STEP (0 or 1) apart.
-CURSOR, SINK, RUN, STEP = range(4)
+# The columns of `Workspace.cursors`. A map is made of runs of RUN entries, STEP (0 or 1) apart. An operand's
+# marginal lies TO_MARGINAL beyond its values, or it has none if that is 0.
+CURSOR, TO_MARGINAL, RUN, STEP = range(4)
 
 
-class Layout(NamedTuple):
+class BucketArrays(NamedTuple):
     """Operands are numbered factors first, then likelihoods by variable, then messages by bucket."""
 
     cardinalities: Ints  # (variables,)
@@ -31,17 +32,17 @@ class Layout(NamedTuple):
     operand_offsets: Ints
     scopes: Ints  # the variables of each operand in turn
     scope_offsets: Ints
-    starts: Ints  # (operands + 1,) in `Work.values`
+    starts: Ints  # (operands + 1,) in `Workspace.values`
     first_message: int
     lanes: int
     inputs: int  # Values from here on have lanes as their last axis. Before it are tables that all share.
     outputs: int  # An input's marginal is this far beyond it.
-    spare: int  # Where the marginals of a bucket's incoming messages are gathered.
+    scratch: int  # Where the marginals of a bucket's incoming messages are gathered.
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     values: Floats
-    powers: Ints  # In the wide range a number is values[i] * 2 ** powers[i]; otherwise this is empty.
+    powers: Ints  # In the extended range a number is values[i] * 2 ** powers[i]; otherwise this is empty.
     fixed: Ints  # (variables, lanes) the states of variables that have one left
     shifts: Ints  # (buckets, lanes) each bucket's table is divided by 2 ** shift
     tile: Floats
@@ -62,7 +63,7 @@ def at(index: int) -> np.uint64:
 
 
 @called
-def open_bucket(layout: Layout, work: Work, bucket: int) -> tuple[int, int, int, int]:
+def open_bucket(layout: BucketArrays, work: Workspace, bucket: int) -> tuple[int, int, int, int]:
     """Make the maps and cursors. Returns the entries of a tile, the tiles, the axes and those outside a tile.
 
     The axes outside come first, and the last of them is the bucket's own variable.
@@ -81,12 +82,12 @@ def open_bucket(layout: Layout, work: Work, bucket: int) -> tuple[int, int, int,
         work.axes[axis, 0], work.axes[axis, 1], work.axis_of[variable] = variable, 0, axis
         tiles *= layout.sizes[variable] if axis < outer else 1
 
-    spare = layout.spare
+    scratch = layout.scratch
     for slot in range(stop - first):
         operand, row, origin = layout.operands[first + slot], slot * width, slot * size
         cursor, message = layout.starts[operand], operand >= layout.first_message
         step = int(cursor >= layout.inputs)
-        work.cursors[slot, SINK] = spare - cursor if message else step * layout.outputs
+        work.cursors[slot, TO_MARGINAL] = scratch - cursor if message else step * layout.outputs
         for axis in range(width):
             work.strides[row + axis] = 0
         for lane in range(layout.lanes):
@@ -104,7 +105,7 @@ def open_bucket(layout: Layout, work: Work, bucket: int) -> tuple[int, int, int,
                     regular &= work.fixed[variable, lane] == lowest
             cursor += stride * lowest
             stride *= layout.sizes[variable] if message else layout.cardinalities[variable]
-        spare += stride * message
+        scratch += stride * message
         if layout.lanes == 1:
             step = int(work.strides[row + width - 1] != 0)
         made, run = layout.lanes, layout.lanes if regular else 1
@@ -124,7 +125,7 @@ def open_bucket(layout: Layout, work: Work, bucket: int) -> tuple[int, int, int,
 
 
 @inlined
-def next_tile(layout: Layout, work: Work, first: int, count: int, width: int, outer: int) -> None:
+def next_tile(layout: BucketArrays, work: Workspace, first: int, count: int, width: int, outer: int) -> None:
     """Count up the axes outside the tile, and move the cursors of `count` operands."""
     for axis in range(outer - 1, -1, -1):
         variable, old = work.axes[axis, 0], work.axes[axis, 1]

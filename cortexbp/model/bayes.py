@@ -31,7 +31,17 @@ LARGEST_GATE_IN_MAX_MODE = 2**22
 
 
 class BayesNet(FactorGraph):
-    """A directed acyclic model. Each scope lists the parents, then the child. Rows are normalised."""
+    """A directed acyclic model: p(x) = product over i of P(x_i | the parents of i).
+
+    `variables` maps each name to a list of states, or to a count. `cpts` holds one `CPT` or gate for each variable, in
+    any order. As a `FactorGraph`, its factor i is the CPT of variable i, whose scope lists the parents, then the child.
+
+    >>> import cortexbp as cb
+    >>> cpts = [cb.CPT("frost", [], [0.8, 0.2]), cb.CPT("crop", ["frost"], [[0.9, 0.1], [0.3, 0.7]])]
+    >>> farm = cb.BayesNet({"frost": ["no", "yes"], "crop": ["good", "poor"]}, cpts)
+    >>> round(cb.exact(farm).beliefs["crop"]["poor"], 6)
+    0.22
+    """
 
     def __init__(
         self,
@@ -40,7 +50,6 @@ class BayesNet(FactorGraph):
         *,
         name: str = "",
     ) -> None:
-        """`variables` maps names to states; `cpts` holds one CPT or gate for each, in any order."""
         self.name, self.variables = name, as_variables(variables)
         tables, gates, places = [], [], {}
         for cpt in checks.several("cpts", cpts):
@@ -102,6 +111,7 @@ class BayesNet(FactorGraph):
         return np.array(list(TopologicalSorter(parents).static_order()))
 
     def parents(self, name: Name) -> tuple[str, ...]:
+        """The names of a variable's parents, in the order of its CPT's axes."""
         return tuple(self.variables.names[index] for index in self.scope(self.variables.index(name))[:-1])
 
     def cpt(self, name: Name) -> Floats:
@@ -109,11 +119,12 @@ class BayesNet(FactorGraph):
         return self.table(self.variables.index(name))
 
     def factor_name(self, factor: int) -> str:
+        """The name of the CPT at a position, such as "P(crop|frost)"."""
         *parents, child = (self.variables.names[index] for index in self.scope(factor))
         return f"P({child}|{','.join(parents)})" if parents else f"P({child})"
 
     def factor_index(self, key: int | str | Sequence[Name]) -> int:
-        """A variable's name also finds its CPT."""
+        """Find a CPT by its child's name, by its position, or by its variables in any order."""
         return self.variables.index(key) if isinstance(key, str) else super().factor_index(key)
 
     def tabulated(self, mode: str = "sum") -> "BayesNet":

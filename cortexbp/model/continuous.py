@@ -24,6 +24,16 @@ class Quantity:
     """A variable with `units` states, whose preferred values run evenly from `low` to `high`.
 
     If `circular`, `high` is the same point as `low` and has no unit of its own.
+
+    `low` and `high` are in the quantity's own units, such as degrees, as are the values that functions receive.
+
+    >>> import cortexbp as cb
+    >>> import numpy as np
+    >>> place = cb.Quantity("place", -10, 10, 81)
+    >>> net = cb.BayesNet({"place": place.states}, [place.cpt(lambda x: np.exp(-(x**2) / 2))])
+    >>> beliefs = cb.exact(net, {"place": place.likelihood(lambda x: np.exp(-((x - 3) ** 2) / 2))}).beliefs
+    >>> round(place.mean(beliefs), 6), round(place.variance(beliefs), 6)
+    (1.5, 0.5)
     """
 
     name: str
@@ -147,6 +157,7 @@ def _names(scope: Sequence[Quantity]) -> list[str]:
 
 
 def _tabulate(function: Function, scope: Sequence[Quantity], subject: str, log: bool) -> Floats:
+    """A function's checked values on the quantities' grid. Logarithms are raised, with a peak of 1 in each row."""
     shape = tuple(quantity.units for quantity in scope)
     check_table_size(shape, subject)
     require_entries(math.prod(shape), subject)

@@ -11,6 +11,12 @@ def grid_edges(rows: int, columns: int | None = None, *, periodic: bool = False)
     """The edges of a grid numbered row by row: all that go right, then all that go down.
 
     If `periodic`, sides of three or more sites wrap round. Shorter ones would repeat an edge.
+
+    `columns` is `rows` by default. The result is (edges, 2), in which site (r, c) is r * columns + c.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.grid_edges(2).tolist()
+    [[0, 1], [2, 3], [0, 2], [1, 3]]
     """
     rows = checks.whole_number("rows", rows, least=1)
     columns = rows if columns is None else checks.whole_number("columns", columns, least=1)

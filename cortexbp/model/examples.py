@@ -7,7 +7,15 @@ from cortexbp.model.factors import CPT
 
 
 def sprinkler() -> BayesNet:
-    """Sprinkler (S) or rain (R) wets the grass (W); rain also brings clouds (C). It shows explaining away."""
+    """Sprinkler (S) or rain (R) wets the grass (W); rain also brings clouds (C). It shows explaining away.
+
+    Each variable has the states "no" and "yes".
+
+    >>> import cortexbp as cb
+    >>> net = cb.examples.sprinkler()
+    >>> [round(cb.exact(net, seen).beliefs["R"]["yes"], 3) for seen in ({"W": "yes"}, {"W": "yes", "S": "yes"})]
+    [0.058, 0.022]
+    """
     wet = {
         ("no", "no"): [0.88, 0.12],
         ("no", "yes"): [0.2, 0.8],
@@ -24,7 +32,14 @@ def sprinkler() -> BayesNet:
 
 
 def asia() -> BayesNet:
-    """The chest clinic of Lauritzen and Spiegelhalter (1988). It has one loop and one deterministic node."""
+    """The chest clinic of Lauritzen and Spiegelhalter (1988). It has one loop and one deterministic node.
+
+    Its eight variables have the states "yes" and "no".
+
+    >>> import cortexbp as cb
+    >>> round(cb.exact(cb.examples.asia(), {"xray": "yes"}).beliefs["lung"]["yes"], 4)
+    0.4887
+    """
     either = {("yes", "yes"): [1, 0], ("yes", "no"): [1, 0], ("no", "yes"): [1, 0], ("no", "no"): [0, 1]}
     dyspnoea = {
         ("yes", "yes"): [0.9, 0.1],

@@ -76,9 +76,15 @@ def _axis_names(values: Any) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Factor(CopiesArguments):
-    """A non-negative table with one axis for each variable of `scope`.
+    """A non-negative table with one axis for each variable of `scope`, a list of names.
 
-    `where`, such as "model.uai:12", opens any error about the factor.
+    `table` is an array of shape (*the variables' states), or is keyed by state names like the rows of a `CPT`. It is
+    copied; factors that are given one array share one copy. `where`, such as "model.uai:12", opens any error about it.
+
+    >>> import cortexbp as cb
+    >>> agree = cb.Factor(["a", "b"], [[2, 1], [1, 2]])
+    >>> cb.exact(cb.FactorGraph({"a": 2, "b": 2}, [agree]), {"a": 1}).beliefs["b"]["1"]
+    0.6666666666666666
     """
 
     scope: Sequence[Name]
@@ -93,6 +99,14 @@ class CPT(CopiesArguments):
 
     `rows` is an array of shape (*parents' states, child's states), or a dict from the parents' states
     (a tuple, or one name for one parent) to a row. A row is a list, or a dict keyed by the child's states.
+
+    Each row sums to 1, within 0.01. The arguments are copied. `where` is as for a `Factor`.
+
+    >>> import cortexbp as cb
+    >>> rain = cb.CPT("rain", [], [0.8, 0.2])
+    >>> grass = cb.CPT("grass", ["rain"], {"no": [0.9, 0.1], "yes": {"wet": 0.95, "dry": 0.05}})
+    >>> cb.BayesNet({"rain": ["no", "yes"], "grass": ["dry", "wet"]}, [rain, grass]).cpt("grass").tolist()
+    [[0.9, 0.1], [0.05, 0.95]]
     """
 
     child: Name

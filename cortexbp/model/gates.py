@@ -45,6 +45,7 @@ class Gate:
         return np.asarray(result[..., order])
 
     def _joint(self, base: Floats, effects: Sequence[Floats]) -> Floats:
+        """The CPT of the strongest of a fixed proposal and one from each of some parents."""
         return reduce(lambda table, effect: self._strongest(table[..., None, :], effect), effects, base)
 
     @property
@@ -97,6 +98,14 @@ class NoisyMax(CopiesArguments):
 
     `effects` maps each parent to rows over the child's states, one for each of its own states, given as
     for a `CPT`. The child's first state means "absent", or its last if `descending`.
+
+    `leak` (child's states,) is what the child draws on its own; by default it is absent.
+
+    >>> import cortexbp as cb
+    >>> fever = cb.NoisyMax("fever", {"flu": [[1, 0, 0], [0.25, 0.25, 0.5]]}, leak=[0.5, 0.5, 0])
+    >>> net = cb.BayesNet({"flu": 2, "fever": ["none", "mild", "high"]}, [cb.CPT("flu", [], [0.9, 0.1]), fever])
+    >>> net.cpt("fever").tolist()
+    [[0.5, 0.5, 0.0], [0.125, 0.375, 0.5]]
     """
 
     child: Name
@@ -107,6 +116,7 @@ class NoisyMax(CopiesArguments):
     where: str = ""
 
     def gate(self, variables: Variables) -> Gate:
+        """This gate as arrays, checked against a model's variables."""
         subject = f"noisy-MAX of {self.child}"
         _check_by_parent(self.effects, f"{subject}: the effects")
         *parents, child = scope = scope_of(variables, [*self.effects, self.child])
@@ -126,6 +136,15 @@ class NoisyOr(CopiesArguments):
 
     All the variables have two states. `on` names the one that means "on"; by default it is the second,
     unless the first has a name such as yes or present, or the second one such as no or absent.
+
+    `strengths` maps each parent to the probability that it alone turns the child on, and `leak` is the probability
+    that something else does.
+
+    >>> import cortexbp as cb
+    >>> causes = [cb.CPT(name, [], [0.5, 0.5]) for name in "ab"]
+    >>> net = cb.BayesNet(dict.fromkeys("abc", ["off", "on"]), [*causes, cb.NoisyOr("c", {"a": 0.5, "b": 0.75})])
+    >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
+    [[0.0, 0.75], [0.5, 0.875]]
     """
 
     child: Name
@@ -136,6 +155,7 @@ class NoisyOr(CopiesArguments):
     where: str = ""
 
     def gate(self, variables: Variables) -> Gate:
+        """This gate as arrays, checked against a model's variables."""
         subject = f"noisy-OR of {self.child}"
         _check_by_parent(self.strengths, f"{subject}: the strengths")
         chances = [
@@ -149,7 +169,14 @@ class NoisyOr(CopiesArguments):
 
 @dataclass(frozen=True, eq=False)
 class Or(CopiesArguments):
-    """The child is on exactly when some parent is. `on` is as for `NoisyOr`."""
+    """`child` is on exactly when some of `parents`, a list of names, is. `on` is as for `NoisyOr`.
+
+    >>> import cortexbp as cb
+    >>> causes = [cb.CPT(name, [], [0.5, 0.5]) for name in "ab"]
+    >>> net = cb.BayesNet(dict.fromkeys("abc", ["off", "on"]), [*causes, cb.Or("c", ["a", "b"])])
+    >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
+    [[0.0, 1.0], [1.0, 1.0]]
+    """
 
     child: Name
     parents: Sequence[Name]
@@ -158,6 +185,7 @@ class Or(CopiesArguments):
     where: str = ""
 
     def gate(self, variables: Variables) -> Gate:
+        """This gate as arrays, checked against a model's variables."""
         scope = scope_of(variables, [*as_names(self.parents), self.child])
         deciding = [self._deciding_state(_on_state(variables, index, self.on)) for index in scope]
         return _binary_gate(scope, deciding, [1.0] * (len(scope) - 1), 0.0)
@@ -167,7 +195,14 @@ class Or(CopiesArguments):
 
 
 class And(Or):
-    """The child is on exactly when every parent is: an OR of the "off" states."""
+    """`child` is on exactly when all of `parents`, a list of names, are. `on` is as for `NoisyOr`.
+
+    >>> import cortexbp as cb
+    >>> causes = [cb.CPT(name, [], [0.5, 0.5]) for name in "ab"]
+    >>> net = cb.BayesNet(dict.fromkeys("abc", ["off", "on"]), [*causes, cb.And("c", ["a", "b"])])
+    >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
+    [[0.0, 0.0], [0.0, 1.0]]
+    """
 
     def _deciding_state(self, on: int) -> int:
         return 1 - on
@@ -188,6 +223,8 @@ def _on_state(variables: Variables, index: int, on: Name | None) -> int:
 
 
 def _binary_gate(scope: tuple[int, ...], active: Sequence[int], chances: Sequence[float], leak: float) -> Gate:
+    """`active` is the "on" state of each variable of `scope`, and `chances` the strength of each parent."""
+
     def row(chance: float) -> list[float]:
         return [1 - chance, chance] if active[-1] else [chance, 1 - chance]
 
@@ -207,4 +244,5 @@ def _distributions(variables: Variables, scope: Sequence[int], rows: Rows, subje
 
 
 def normalised_rows(table: Floats, sums: Floats) -> Floats:
+    """Divide each row by its sum, unless that is 1 but for rounding."""
     return np.asarray(table / np.where(np.abs(sums - 1) > ROW_SUM_ROUNDING, sums, 1))

@@ -29,6 +29,11 @@ def chain(
     """The Markov chain 0 -> 1 -> ..., with `initial` (K,) and `transition` (K, K) or (length - 1, K, K).
 
     A table left out is drawn at random, and all steps share it. K is `states`, or the tables' size, or 2.
+
+    >>> import cortexbp as cb
+    >>> net = cb.generators.chain(3, initial=[1, 0], transition=[[0.5, 0.5], [0, 1]])
+    >>> cb.exact(net).beliefs["2"]
+    {'0': 0.25, '1': 0.75}
     """
     length, states = checks.whole_number("length", length, least=1), _states(states, initial, transition)
     _require(length, states**2)
@@ -49,6 +54,11 @@ def hmm(
     """A `chain` of hidden variables 0 to steps - 1, in which t emits the variable steps + t.
 
     `emission` is (states, symbols), or one such table for each step. By default `symbols` is `states`.
+
+    >>> import cortexbp as cb
+    >>> net = cb.generators.hmm(10, states=3, symbols=4)
+    >>> net.parents("12"), net.cpt("12").shape
+    (('2',), (3, 4))
     """
     steps, rng = checks.whole_number("steps", steps, least=1), _random(seed)
     emission_rows = 2 if emission is None else (1, 1, *apparent_shape(emission))[-2]
@@ -65,6 +75,12 @@ def tree(size: int, states: int = 2, *, branching: int | None = None, seed: int 
     """A tree with root 0 and a random CPT for each variable.
 
     The parent of i is (i - 1) // `branching`, or by default is drawn from the variables before i.
+
+    There are `size` variables with `states` states each. Each row of a CPT is uniform over the simplex.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.tree(7, branching=2).parents("6")
+    ('2',)
     """
     size, states, rng = checks.whole_number("size", size, least=1), _states(states), _random(seed)
     _require(size, size * states**2)
@@ -97,6 +113,12 @@ def ising_grid(
     Site (r, c) is the variable r * columns + c. A number for `field` or `coupling` draws each h or J
     uniformly between minus and plus that number; if `ferromagnetic`, every J equals `coupling`.
     An array gives the values: h as (rows, columns) or flat, and J in the order of `grid_edges`.
+
+    `columns` is `rows` by default. If `periodic`, the grid wraps round.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.ising_grid(3, coupling=0.5, ferromagnetic=True)  # 9 fields and 12 couplings
+    <MarkovNet 'Ising grid': 9 variables, 21 factors>
     """
     sites, edges = _grid(rows, columns, periodic)
     return _pairwise("Ising grid", sites, edges, None, field, coupling, ferromagnetic, _random(seed))
@@ -116,6 +138,10 @@ def potts_grid(
     """p(x) ~ exp(sum of h_i(x_i) + sum of J_ij [x_i = x_j]).
 
     The arguments are those of `ising_grid`, but an array of fields has a last axis of `states`.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.potts_grid(2, 3, states=4).factors[-1].table.shape
+    (4, 4)
     """
     sites, edges = _grid(rows, columns, periodic)
     rng = _random(seed)
@@ -136,6 +162,10 @@ def random_graph(
     """An Ising model, or with more states a Potts model, on round(size * degree / 2) random edges.
 
     If `regular`, every variable has exactly `degree` neighbours. The rest is as for `ising_grid`.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.random_graph(10, degree=3, regular=True)  # 10 fields and 15 couplings
+    <MarkovNet 'random graph': 10 variables, 25 factors>
     """
     size, rng = checks.whole_number("size", size, least=1), _random(seed)
     degree = checks.number("degree", degree, least=0, most=size - 1)
@@ -158,6 +188,13 @@ def diagnostic(
 
     A finding has `parents` random diseases (by default 5), with strengths uniform between 0.2 and 0.95.
     Each disease is present with probability `prior`. The states are "absent" and "present".
+
+    A finding with no disease is present with probability `leak`.
+
+    >>> import cortexbp as cb
+    >>> net = cb.generators.diagnostic(diseases=20, findings=50, parents=3)
+    >>> len(net.variables), len(net.parents("f0"))
+    (70, 3)
     """
     diseases = checks.whole_number("diseases", diseases, least=1)
     findings, rng = checks.whole_number("findings", findings), _random(seed)

@@ -35,9 +35,20 @@ Places = Callable[[int, Sequence[int]], str]
 
 
 class FactorGraph:
-    """Discrete variables and non-negative factors of any arity. Checked on construction; immutable.
+    """Discrete variables and non-negative factors of any arity: p(x) = product over f of table_f(x[scope_f]) / Z.
+
+    `variables` maps each name to a list of states, or to a count, for the states "0", "1", ... Each of `factors` is
+    a `Factor` or a pair `(scope, table)`, whose table has one axis for each variable of its scope. `name` titles
+    printouts. A model is checked when it is built, keeps its own copy of the tables, and never changes.
 
     Engines read `blocks`, the factors as arrays. Only Bayesian networks have `gates`, the compact CPTs.
+
+    >>> import cortexbp as cb
+    >>> model = cb.FactorGraph({"a": 2, "b": 2}, [(["a"], [1, 3]), (["a", "b"], [[2, 1], [1, 2]])])
+    >>> model
+    <FactorGraph: 2 variables, 2 factors>
+    >>> round(cb.exact(model).beliefs["a"]["1"], 6)
+    0.75
     """
 
     gates: tuple[Gate, ...] = ()
@@ -49,7 +60,6 @@ class FactorGraph:
         *,
         name: str = "",
     ) -> None:
-        """`variables` maps names to states. Each factor is a `Factor` or a pair `(scope, table)`."""
         self.name, self.variables = name, as_variables(variables)
         tables = []
         for position, factor in enumerate(checks.several("factors", factors)):
@@ -72,6 +82,10 @@ class FactorGraph:
         Each block is `(scopes, tables)`: integers of shape (F, arity), and floats of shape (F, *states) or
         one table that all F share. Variables and states are named "0", "1", ..., unless `cardinalities`
         is a `Variables`. In a `BayesNet` the child is the last variable of each scope.
+
+        >>> import cortexbp as cb
+        >>> cb.FactorGraph.from_arrays([2, 2, 2], [([[0, 1], [1, 2]], [[2, 1], [1, 2]])])
+        <FactorGraph: 3 variables, 2 factors>
         """
         require_entries(math.prod(apparent_shape(cardinalities)), "a model of so many variables")
         named = cardinalities if isinstance(cardinalities, Variables) else Variables.numbered(cardinalities)
@@ -118,6 +132,7 @@ class FactorGraph:
         self.blocks = tuple(blocks)
 
     def _subject(self, scope: Sequence[int]) -> str:
+        """What an error calls the factor over these variables."""
         return f"the factor over ({', '.join(self.variables.names[index] for index in scope)})"
 
     def _error(self, block: Block, row: int, problem: str, places: Places, at: Sequence[int] = ()) -> CortexBPError:
@@ -167,6 +182,7 @@ class FactorGraph:
         return self.blocks[block].table(row)
 
     def factor_name(self, factor: int) -> str:
+        """The name of the factor at a position, such as "f3(a,b)"."""
         return f"f{factor}({','.join(self.variables.names[index] for index in self.scope(factor))})"
 
     def factor_index(self, key: int | str | Sequence[Name]) -> int:
@@ -239,7 +255,13 @@ class FactorGraph:
 
 
 class MarkovNet(FactorGraph):
-    """A Markov random field, given by the potentials of its cliques."""
+    """A Markov random field: a `FactorGraph`, with the same arguments, whose factors are the potentials of cliques.
+
+    >>> import cortexbp as cb
+    >>> field = cb.MarkovNet({"a": 2, "b": 2}, [(["a", "b"], [[2, 1], [1, 2]])])
+    >>> round(cb.exact(field).log_evidence, 4)  # ln Z = ln 6
+    1.7918
+    """
 
 
 class _Factors(Sequence[Factor]):

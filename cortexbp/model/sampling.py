@@ -20,6 +20,11 @@ def sample(model: BayesNet, count: int, *, seed: int | None = None, missing: flo
 
     Cells hold state names. Each is left out (None) with probability `missing`. With one seed, a larger
     `count` only adds rows, and a larger `missing` only adds gaps.
+
+    >>> import cortexbp as cb
+    >>> draws = cb.sample(cb.examples.sprinkler(), 100, seed=1, missing=0.2)
+    >>> draws.shape, list(draws.columns)
+    ((100, 4), ['S', 'R', 'W', 'C'])
     """
     import pandas as pd
 

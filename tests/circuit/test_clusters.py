@@ -237,6 +237,6 @@ def test_hubs_keep_their_strong_loop(hubs, budget):
 def test_running_out_of_room_changes_nothing(monkeypatch):
     model = cb.generators.ising_grid(10)
     roomy = cb.wire(model, budget=3).wiring
-    monkeypatch.setattr("cortexbp.circuit.clusters.thinning._USUAL_WIDTH", 1)
+    monkeypatch.setattr("cortexbp.circuit.clusters.bounded_elimination._USUAL_WIDTH", 1)
     assert loop_count(roomy) > 0
     assert np.array_equal(cb.wire(model, budget=3).wiring.edge_node, roomy.edge_node)

@@ -9,7 +9,7 @@ import cortexbp as cb
 from cortexbp.exact import estimate
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.order import junction_tree
-from cortexbp.exact.search import best_buckets
+from cortexbp.exact.order_search import best_buckets
 
 
 def grid_edges(side):

@@ -11,11 +11,9 @@ from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Ints, offsets_of
 from cortexbp.circuit.circuit import Size
 from cortexbp.circuit.clusters.assembly import assembled
-from cortexbp.circuit.clusters.blueprint import Blueprint, Contradiction
-from cortexbp.circuit.clusters.budget import best_within, blueprint_within
-from cortexbp.circuit.clusters.feasible import ADVICE, MOST_JOINT_STATES
-from cortexbp.circuit.clusters.forest import junction_forest
-from cortexbp.circuit.clusters.supports import Supports
+from cortexbp.circuit.clusters.budget import best_within, graph_within
+from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, Contradiction, junction_forest
+from cortexbp.circuit.clusters.feasible import ADVICE, MOST_JOINT_STATES, Supports
 from cortexbp.circuit.plain import plain_wiring
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import TooLarge
@@ -23,7 +21,7 @@ from cortexbp.exact.order import JunctionTree, junction_tree
 from cortexbp.model import BayesNet, FactorGraph
 
 # A join may list more states than the circuit keeps, since the pass down the tree prunes them again.
-_SPARE_STATES_PER_WEIGHT = 32
+_JOINED_STATES_PER_WEIGHT = 32
 _QUICK_STATES = 2**23
 _QUICK_CLUSTERS = 20_000
 
@@ -43,44 +41,52 @@ def cluster_wiring(model: FactorGraph, budget: float | None = None) -> Wiring:
     try:
         if budget is None:
             return assembled(_full(Supports(model), _junction_tree(model)))
-        blueprint = _within(model, budget * plain.weight_count)
+        graph = _within(model, budget * plain.weight_count)
     except Contradiction:
         # Every run must find its evidence impossible, which the plain circuit's loops could hide.
         return replace(plain, log_bias=np.full_like(plain.log_bias, -np.inf))
-    return plain if blueprint is None else assembled(blueprint)
+    return plain if graph is None else assembled(graph)
 
 
 def exact_wiring(model: BayesNet, most_weights: float) -> Wiring | None:
     """The junction tree of a Bayesian network, if it has no more than `most_weights`."""
-    blueprint, _ = _full_within(_supports_within(model, most_weights), most_weights)
-    return None if blueprint is None else assembled(blueprint)
+    graph, _ = _full_within(_supports_within(model, most_weights), most_weights)
+    return None if graph is None else assembled(graph)
 
 
-def _full(supports: Supports, tree: JunctionTree) -> Blueprint:
-    return Blueprint(supports, junction_forest(supports.tables, tree))
+def _full(supports: Supports, tree: JunctionTree) -> ClusterGraph:
+    return ClusterGraph(supports, junction_forest(supports.tables, tree))
 
 
 def _supports_within(model: FactorGraph, most_weights: float) -> Supports:
-    return Supports(model, max(_QUICK_STATES, _SPARE_STATES_PER_WEIGHT * most_weights))
+    return Supports(model, max(_QUICK_STATES, _JOINED_STATES_PER_WEIGHT * most_weights))
 
 
-def _full_within(supports: Supports, most_weights: float) -> tuple[Blueprint | None, Ints | None]:
-    """The junction tree's blueprint if it fits, and its order of elimination if it has one."""
+def _full_within(supports: Supports, most_weights: float) -> tuple[ClusterGraph | None, Ints | None]:
+    """The junction tree's cluster graph if it fits, and its order of elimination if it has one."""
     try:
         tree = _junction_tree(supports.model)
     except TooLarge:
         return None, None
-    return blueprint_within(supports, junction_forest(supports.tables, tree), most_weights)[0], tree.order
+    return graph_within(supports, junction_forest(supports.tables, tree), most_weights)[0], tree.order
 
 
-def _within(model: FactorGraph, most_weights: float) -> Blueprint | None:
+def _within(model: FactorGraph, most_weights: float) -> ClusterGraph | None:
+    """The full junction tree if it fits, or else the best clusters that do."""
     supports = _supports_within(model, most_weights)
-    blueprint, order = _full_within(supports, most_weights)
-    return blueprint or best_within(supports, most_weights, order)
+    graph, order = _full_within(supports, most_weights)
+    return graph or best_within(supports, most_weights, order)
 
 
 def circuit_sizes(model: FactorGraph) -> Sizes:
-    """The sizes of `wire(model)` and `wire(model, clusters=True)`, without making any cluster's weights."""
+    """The sizes of `wire(model)` and `wire(model, clusters=True)`, without making any cluster's weights.
+
+    >>> import cortexbp as cb
+    >>> from cortexbp.circuit.clusters import circuit_sizes
+    >>> sizes = circuit_sizes(cb.examples.asia())
+    >>> sizes.clusters == cb.wire(cb.examples.asia(), clusters=True).size
+    True
+    """
     model = model.tabulated()
     plain = plain_wiring(model)
     size = Size(2 * plain.edges + plain.nodes, plain.units, plain.weight_count)

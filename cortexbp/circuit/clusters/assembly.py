@@ -1,15 +1,16 @@
-"""From the blueprint of a cluster circuit to its branches and weights."""
+"""From the cluster graph of a cluster circuit to its branches and weights."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import chain
 
 import numpy as np
 
 from cortexbp._util import memory
-from cortexbp._util.arrays import Floats, Ints, log, offsets_of, positions_by_value, read_only
-from cortexbp.circuit.clusters.blueprint import Blueprint
-from cortexbp.circuit.clusters.feasible import ADVICE, Axes, States, recoded, size_of
-from cortexbp.circuit.clusters.pooling import Piece
-from cortexbp.circuit.clusters.ragged import numbered, owners, segments, spread
+from cortexbp._util.arrays import Floats, Ints, log, offsets_of, positions_by_value, ranges, read_only
+from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, numbered, owners, segments
+from cortexbp.circuit.clusters.feasible import ADVICE, Axes, JointStates, recoded, size_of
+from cortexbp.circuit.clusters.pooling import FactorShape
 from cortexbp.circuit.plain import fold_small_factors
 from cortexbp.circuit.wiring import Conjunction, Group, Wiring
 
@@ -19,36 +20,37 @@ _BYTES_PER_UNIT = 64.0
 _FEW_BRANCHES = 1024
 
 
-def require_room(blueprint: Blueprint) -> None:
-    size = blueprint.size
+def require_room(graph: ClusterGraph) -> None:
+    size = graph.size
     need = _BYTES_PER_WEIGHT * size.weights + _BYTES_PER_UNIT * size.units
     memory.require(need, f"a cluster circuit of {size.weights:,} weights", ADVICE)
 
 
-def assembled(blueprint: Blueprint) -> Wiring:
-    require_room(blueprint)
-    model, forest, tables, shapes = blueprint.model, blueprint.forest, blueprint.tables, blueprint.shapes
-    conjunctions, edge_node = _nodes(blueprint)
+def assembled(graph: ClusterGraph) -> Wiring:
+    """Make the branches and weights. Raises `TooLarge` first if they would pass the memory limit."""
+    require_room(graph)
+    model, forest, tables, shapes = graph.model, graph.forest, graph.tables, graph.shapes
+    conjunctions, edge_node = _nodes(graph)
     node_offsets = offsets_of([*model.variables.cardinalities.tolist(), *(len(node.states) for node in conjunctions)])
     log_bias, log_constant = fold_small_factors(node_offsets, model.blocks)
-    pieces, numbers = numbered(piece for shape in shapes for piece in shape.pieces)
-    by_shape = segments(numbers, offsets_of([len(shape.pieces) for shape in shapes]))
-    piece_of, first_factor = spread(by_shape, blueprint.shape_of)
-    # A cluster's first factor holds its tables. Factors are alike if their pieces are, and their tables lie alike.
-    holders, log_nodes = first_factor[forest.homes], blueprint.log_nodes[owners(first_factor)]
-    held, first_held = holders.argsort(kind="stable"), offsets_of(np.bincount(holders, minlength=len(piece_of)))
-    lies = numbered(zip(tables.block_of.tolist(), blueprint.table_axes, strict=True))[1]
-    contents = numbered(segments(lies[held], first_held))[1]
+    factor_shapes, numbers = numbered(factor_shape for shape in shapes for factor_shape in shape.factor_shapes)
+    by_shape = segments(numbers, offsets_of([len(shape.factor_shapes) for shape in shapes]))
+    shape_of_factor, first_factor = concatenated(by_shape, graph.shape_of)
+    # A cluster's first factor holds its tables. Factors are alike if their shapes are, and their tables lie alike.
+    holders, log_nodes = first_factor[forest.homes], graph.log_nodes[owners(first_factor)]
+    held, first_held = holders.argsort(kind="stable"), offsets_of(np.bincount(holders, minlength=len(shape_of_factor)))
+    placements = numbered(zip(tables.block_of.tolist(), graph.table_axes, strict=True))[1]
+    contents = numbered(segments(placements[held], first_held))[1]
     groups, branches_of = [], _Branches()
-    for factors in positions_by_value((piece_of * len(piece_of) + contents) * 2 + (log_nodes < 0)):
+    for factors in positions_by_value((shape_of_factor * len(shape_of_factor) + contents) * 2 + (log_nodes < 0)):
         first = factors[0]
-        piece = pieces[piece_of[first]]
-        order, branches = branches_of(piece)
+        factor_shape = factor_shapes[shape_of_factor[first]]
+        order, branches = branches_of(factor_shape)
         logs = np.zeros((1, len(order)))
         for place in range(first_held[first + 1] - first_held[first]):
             alike = held[first_held[factors] + place]
-            cells = branches_of.cells(piece.states, blueprint.table_axes[alike[0]])
-            logs = logs + _log_tables(blueprint, alike).take(cells, axis=1)
+            cells = branches_of.cells(factor_shape.states, graph.table_axes[alike[0]])
+            logs = logs + _log_tables(graph, alike).take(cells, axis=1)
         peaks = logs.max(axis=1, keepdims=True)
         logs -= peaks
         log_constant += float(peaks.sum()) * (len(factors) // len(peaks))
@@ -57,31 +59,40 @@ def assembled(blueprint: Blueprint) -> Wiring:
             np.add.at(log_bias, units, np.broadcast_to(logs, units.shape))
             logs = np.zeros((1, len(order)))
         groups.append(Group(factors, branches, np.exp(logs.take(order, axis=1))[None]))
-    first_edge, homes = offsets_of(np.array([len(p.units) for p in pieces])[piece_of]), np.full(len(model.factors), -1)
+    first_edge, homes = (
+        offsets_of(np.array([len(p.units) for p in factor_shapes])[shape_of_factor]),
+        np.full(len(model.factors), -1),
+    )
     homes[tables.factors] = holders
     return Wiring(node_offsets, log_bias, log_constant, first_edge, edge_node, tuple(groups), homes, conjunctions)
 
 
-def _nodes(blueprint: Blueprint) -> tuple[list[Conjunction], Ints]:
+def _nodes(graph: ClusterGraph) -> tuple[list[Conjunction], Ints]:
     """The conjunctions between clusters and then those inside them; and the node of each edge."""
-    forest, shapes, shape_of = blueprint.forest, blueprint.shapes, blueprint.shape_of
-    clusters, axes, states = blueprint.shared
+    forest, shapes, shape_of = graph.forest, graph.shapes, graph.shape_of
+    clusters, axes, states = graph.shared
     inner = [node for shape in shapes for node in shape.inner]
     by_shape = segments(np.arange(len(inner)), offsets_of([len(shape.inner) for shape in shapes]))
-    used, first_inner = spread(by_shape, shape_of)
+    used, first_inner = concatenated(by_shape, shape_of)
     every_axes, every_states = [*axes, *(node[0] for node in inner)], [*states, *(node[1] for node in inner)]
     kinds = np.concatenate([np.arange(len(axes)), len(axes) + used])
-    places, offsets = spread(every_axes, kinds)
+    places, offsets = concatenated(every_axes, kinds)
     places += forest.offsets[np.concatenate([clusters, owners(first_inner)])].repeat(np.diff(offsets))
     listed = map(cache(_unpacked), map(every_states.__getitem__, kinds.tolist()))
     conjunctions = list(map(Conjunction, segments(forest.members[places], offsets), listed))
-    numbers = len(blueprint.model.variables) + len(axes) + np.arange(len(used))
-    nodes = np.insert(blueprint.port_nodes, blueprint.port_offsets[1:][owners(first_inner)], numbers)
-    slots, first_edge = spread([shape.slots for shape in shapes], shape_of)
-    return conjunctions, nodes[slots + (blueprint.port_offsets + first_inner)[owners(first_edge)]]
+    numbers = len(graph.model.variables) + len(axes) + np.arange(len(used))
+    nodes = np.insert(graph.port_nodes, graph.port_offsets[1:][owners(first_inner)], numbers)
+    slots, first_edge = concatenated([shape.slots for shape in shapes], shape_of)
+    return conjunctions, nodes[slots + (graph.port_offsets + first_inner)[owners(first_edge)]]
 
 
-def _unpacked(states: States) -> Ints:
+def concatenated(rows: Sequence[Sequence[int]], chosen: Ints) -> tuple[Ints, Ints]:
+    """The chosen rows end to end, and their offsets."""
+    sizes, values = np.fromiter(map(len, rows), np.int64), np.fromiter(chain.from_iterable(rows), np.int64)
+    return values[ranges(offsets_of(sizes)[chosen], sizes[chosen])], offsets_of(sizes[chosen])
+
+
+def _unpacked(states: JointStates) -> Ints:
     """(states, variables)."""
     codes = states.listed()
     columns = np.empty((len(states.shape), len(codes)), dtype=np.int16 if max(states.shape) < 2**15 else np.int32)
@@ -90,32 +101,35 @@ def _unpacked(states: States) -> Ints:
     return read_only(columns.T)
 
 
-def _log_tables(blueprint: Blueprint, alike: Ints) -> Floats:
+def _log_tables(graph: ClusterGraph, alike: Ints) -> Floats:
     """Some tables of one block: (tables, entries), or (1, entries) if they are the same."""
-    block = blueprint.tables.block_of[alike[0]]
-    stored = blueprint.tables.blocks[block].tables
-    rows = stored[alike - blueprint.tables.starts[block]] if len(stored) > 1 else stored
+    block = graph.tables.block_of[alike[0]]
+    stored = graph.tables.blocks[block].tables
+    rows = stored[alike - graph.tables.starts[block]] if len(stored) > 1 else stored
     return log(rows.reshape(len(rows), -1))
 
 
 class _Branches:
-    """Many pieces have the same states and some of the same ports, so what is small is worked out once."""
+    """Many factors have the same states and some of the same ports, so what is small is worked out once."""
 
     def __init__(self) -> None:
-        self._listed, self._small_cells = lru_cache(maxsize=1)(States.listed), cache(self._cells)
+        self._listed, self._small_cells = lru_cache(maxsize=1)(JointStates.listed), cache(self._cells)
 
-    def _cells(self, states: States, axes: Axes) -> Ints:
+    def _cells(self, states: JointStates, axes: Axes) -> Ints:
         return recoded(self._listed(states), states.shape, axes)
 
-    def cells(self, states: States, axes: Axes) -> Ints:
+    def cells(self, states: JointStates, axes: Axes) -> Ints:
         """Where each state, in rising order, falls in a table over some of its axes."""
         return (self._small_cells if states.count <= _FEW_BRANCHES else self._cells)(states, axes)
 
-    def __call__(self, piece: Piece) -> tuple[Ints, Ints]:
+    def __call__(self, factor_shape: FactorShape) -> tuple[Ints, Ints]:
         """Which state each branch is (B,) and its unit at each port (B, arity), sorted by the units."""
-        states = piece.states
-        units, keys = np.empty((len(piece.units), states.count), dtype=np.int32), np.zeros(states.count, dtype=np.int64)
-        for column, axes, size in zip(units, piece.axes, piece.units, strict=True):
+        states = factor_shape.states
+        units, keys = (
+            np.empty((len(factor_shape.units), states.count), dtype=np.int32),
+            np.zeros(states.count, dtype=np.int64),
+        )
+        for column, axes, size in zip(units, factor_shape.axes, factor_shape.units, strict=True):
             cells = self.cells(states, axes)
             column[:] = cells if size == size_of(states.shape, axes) else np.unique(cells, return_inverse=True)[1]
             keys = keys * size + column  # If this wraps round, the order is only a little less tidy.

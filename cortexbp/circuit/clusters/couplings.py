@@ -1,4 +1,4 @@
-"""How strongly each table ties each pair of its variables, judged without any evidence."""
+"""How strongly each table couples each pair of its variables, judged without any evidence."""
 
 from itertools import combinations
 from typing import Any
@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Floats, Ints, log_normalised, normalised, per_segment
-from cortexbp.circuit.clusters.supports import Supports
+from cortexbp.circuit.clusters.feasible import Supports
 from cortexbp.circuit.plain import fold_small_factors
 from cortexbp.model import BayesNet, FactorGraph
 from cortexbp.model.factors import Block
 
 _FLAT_SHARE = 0.02  # Evidence can make a rare state common.
-_STAKE_POWER = 0.75  # Fitted on the networks and spin glasses of studies/loops.
+_IMPORTANCE_POWER = 0.75  # Fitted on the networks and spin glasses of studies/loops.
 
 
 class Couplings:
-    """`ties` holds each table's (arity, arity) couplings, end to end.
+    """`strengths` holds each table's (arity, arity) couplings, end to end.
 
     `feasible` counts each table's possible entries, and `ruled_out` is the bits that the other entries take away.
     """
@@ -34,9 +34,11 @@ class Couplings:
         self._beliefs = (1 - _FLAT_SHARE) * _rough_marginals(model) + _FLAT_SHARE * flat
         self.bits = np.log2(per_segment(np.add, alive * 1, offsets).clip(1))
         # A variable that hardly varies has little to lose.
-        entropies = per_segment(np.add, _surprise(self._beliefs), offsets)
-        self.stakes = (entropies.clip(0) + 1e-9) ** _STAKE_POWER
-        self.ties, self.feasible = map(np.concatenate, zip(*map(self._tied, tables.blocks), strict=True))
+        entropies = per_segment(np.add, _entropy_terms(self._beliefs), offsets)
+        self.importances = (entropies.clip(0) + 1e-9) ** _IMPORTANCE_POWER
+        self.strengths, self.feasible = map(
+            np.concatenate, zip(*map(self._block_couplings, tables.blocks), strict=True)
+        )
         self.ruled_out = per_segment(np.add, self.bits[tables.scopes], tables.offsets) - np.log2(self.feasible)
 
     def _along(self, block: Block, values: NDArray[Any], axis: int) -> NDArray[Any]:
@@ -44,7 +46,8 @@ class Couplings:
         units = self.model.variables.offsets[block.scopes[:, axis - 1], None] + np.arange(block.tables.shape[axis])
         return np.expand_dims(values[units], [other for other in range(1, block.arity + 1) if other != axis])
 
-    def _tied(self, block: Block) -> tuple[Floats, Ints]:
+    def _block_couplings(self, block: Block) -> tuple[Floats, Ints]:
+        """Each table's couplings, end to end, and how many of its entries are possible."""
         axes = tuple(range(1, block.arity + 1))
         joint, feasible = block.tables / block.tables.max(axis=axes, keepdims=True), block.tables > 0
         for axis in axes:
@@ -68,7 +71,7 @@ def _rough_marginals(model: FactorGraph) -> Floats:
     return beliefs
 
 
-def _surprise(chances: Floats) -> Floats:
+def _entropy_terms(chances: Floats) -> Floats:
     return np.asarray(-chances * np.log(np.where(chances > 0, chances, 1)))
 
 
@@ -83,7 +86,7 @@ def _pair_couplings(joint: Floats) -> Floats:
     joint = joint / np.maximum(joint.sum(axis=axes, keepdims=True), 1e-300)
 
     def entropy(*summed: int) -> Floats:
-        return np.asarray(_surprise(joint.sum(axis=summed)).reshape(count, -1).sum(axis=1))
+        return np.asarray(_entropy_terms(joint.sum(axis=summed)).reshape(count, -1).sum(axis=1))
 
     whole, without = entropy(), [entropy(axis) for axis in axes]
     alone = [entropy(*(other for other in axes if other != axis)) for axis in axes]

@@ -9,8 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cortexbp._util import memory
-from cortexbp._util.arrays import Floats, Ints, ranges
+from cortexbp._util.arrays import Bools, Floats, Ints, log, offsets_of, per_segment, ranges
+from cortexbp.circuit.plain import fold_small_factors
 from cortexbp.errors import TooLarge
+from cortexbp.exact.plan import Factors
+from cortexbp.model.graph import FactorGraph
 
 Axes = tuple[int, ...]
 Value = TypeVar("Value")
@@ -21,7 +24,7 @@ _BYTES_PER_JOINED_STATE = 48.0
 
 
 @dataclass(frozen=True, eq=False)
-class States:
+class JointStates:
     """Joint states of variables with `shape` states each, as positions in a C-order table.
 
     Only the `bound` axes are listed. The others are free, and are 0 in `codes`.
@@ -66,39 +69,40 @@ def recoded(codes: Ints, shape: Axes, axes: Sequence[int], strides: Sequence[int
     return result
 
 
-class Algebra:
+class SetAlgebra:
     """Equal small sets are one object, and what is derived from them is kept, so repeated structure is cheap."""
 
     def __init__(self, most_states: float = math.inf) -> None:
         self._known: dict[Hashable, Any] = {}
         self._most_states = most_states
 
-    def remembered(self, key: Hashable, make: Callable[[], Value], *sources: States) -> Value:
+    def remembered(self, key: Hashable, make: Callable[[], Value], *sources: JointStates) -> Value:
         """Nothing is kept that would keep a large set alive."""
         if (value := self._known.get(key)) is None:
             value = make()
-            held = (*sources, value) if isinstance(value, States) else sources
+            held = (*sources, value) if isinstance(value, JointStates) else sources
             if all(len(states.codes) <= _MOST_STATES_REMEMBERED for states in held):
                 self._known[key] = value
         return value
 
-    def _states(self, shape: Axes, bound: Axes, codes: Ints) -> States:
+    def _states(self, shape: Axes, bound: Axes, codes: Ints) -> JointStates:
         if len(codes) == size_of(shape, bound):
             bound, codes = (), np.zeros(1, dtype=np.int64)
-        states = States(shape, bound, codes)
+        states = JointStates(shape, bound, codes)
         return (
             states
             if len(codes) > _MOST_STATES_REMEMBERED
             else self._known.setdefault((shape, bound, codes.tobytes()), states)
         )
 
-    def support(self, table: Floats) -> States:
+    def support(self, table: Floats) -> JointStates:
+        """The states at which a table is not zero."""
         return self._states(table.shape, tuple(range(table.ndim)), np.flatnonzero(table))
 
-    def projected(self, states: States, axes: Axes) -> States:
+    def projected(self, states: JointStates, axes: Axes) -> JointStates:
         """The states that some of the variables take."""
 
-        def make() -> States:
+        def make() -> JointStates:
             shape = tuple(states.shape[axis] for axis in axes)
             codes = recoded(states.codes, states.shape, axes)
             dense = math.prod(shape) <= 4 * len(codes)
@@ -107,17 +111,17 @@ class Algebra:
 
         return self.remembered((states, axes), make, states)
 
-    def joined(self, shape: Axes, constraints: Sequence[tuple[States, Axes]]) -> States:
+    def joined(self, shape: Axes, constraints: Sequence[tuple[JointStates, Axes]]) -> JointStates:
         """The states that agree with every constraint, each of which is given with the axes that it covers."""
 
-        def make() -> States:
+        def make() -> JointStates:
             if math.prod(shape) > 2 * MOST_JOINT_STATES:
                 raise TooLarge(f"a cluster has {math.prod(shape):.3g} joint states")
             bound: set[int] = set()
             codes: Ints = np.zeros(1, dtype=np.int64)
             waiting = list(dict.fromkeys(constraints))
 
-            def growth(constraint: tuple[States, Axes]) -> float:
+            def growth(constraint: tuple[JointStates, Axes]) -> float:
                 states, axes = constraint
                 return len(states.codes) / size_of(shape, [axes[at] for at in states.bound if axes[at] in bound])
 
@@ -129,7 +133,7 @@ class Algebra:
 
         return self.remembered((shape, tuple(constraints)), make, *(states for states, _ in constraints))
 
-    def _join(self, shape: Axes, bound: set[int], codes: Ints, other: States, axes: Axes) -> Ints:
+    def _join(self, shape: Axes, bound: set[int], codes: Ints, other: JointStates, axes: Axes) -> Ints:
         shared, new = ([at for at in other.bound if (axes[at] in bound) is side] for side in (True, False))
         mine, theirs = recoded(codes, shape, [axes[at] for at in shared]), recoded(other.codes, other.shape, shared)
         if not new:
@@ -143,3 +147,40 @@ class Algebra:
         memory.require(_BYTES_PER_JOINED_STATE * total, f"listing the {total:,} states of a cluster", ADVICE)
         added = recoded(other.codes[order], other.shape, new, [strides[axes[at]] for at in new])
         return np.asarray(codes.repeat(counts) + added[ranges(starts, counts)])
+
+
+class JointTables:
+    """A model's factors of several variables, numbered block by block, with their `scopes` end to end."""
+
+    def __init__(self, model: FactorGraph) -> None:
+        self.blocks = blocks = [block for block in model.blocks if block.arity > 1]
+        counts = [len(block.ids) for block in blocks]
+        self.starts, self.block_of = offsets_of(counts), np.arange(len(blocks)).repeat(counts)
+        self.factors = np.concatenate([block.ids for block in blocks])
+        self.scopes = np.concatenate([block.scopes.ravel() for block in blocks])
+        self.arities = np.repeat([block.arity for block in blocks], counts)
+        self.offsets = offsets_of(self.arities)
+
+    def __len__(self) -> int:
+        return len(self.factors)
+
+
+class Supports:
+    """`domains` has the states of each variable that lacks some, and `zeros` those of each table that does."""
+
+    def __init__(self, model: FactorGraph, most_states: float = math.inf) -> None:
+        self.model, self.tables, self.algebra = model, JointTables(model), SetAlgebra(most_states)
+        offsets = model.variables.offsets
+        self.alive: Bools = Factors(model).consistent(np.isfinite(fold_small_factors(offsets, model.blocks)[0]))
+        self.domains = {
+            variable: self.algebra.support(self.alive[model.variables.span(variable)].astype(float))
+            for variable in np.flatnonzero(~per_segment(np.logical_and, self.alive, offsets)).tolist()
+        }
+        self.zeros: dict[int, JointStates] = {}
+        self.log_ranges = np.zeros(len(self.tables))
+        for start, block in zip(self.tables.starts.tolist(), self.tables.blocks, strict=False):
+            flat, stop = block.tables.reshape(len(block.tables), -1), start + len(block.ids)
+            self.log_ranges[start:stop] = log(flat.max(axis=1)) - log(flat.min(axis=1, where=flat > 0, initial=np.inf))
+            for row in np.flatnonzero(~flat.all(axis=1)).tolist():
+                users = range(start + row, stop, len(flat))  # One stored table may serve the whole block.
+                self.zeros.update(dict.fromkeys(users, self.algebra.support(block.tables[row])))

@@ -2,26 +2,27 @@
 
 from typing import NamedTuple
 
-from cortexbp.circuit.clusters.feasible import Algebra, Axes, States
+from cortexbp.circuit.clusters.feasible import Axes, JointStates, SetAlgebra
 
 # Ports share a smaller factor if that has this many times fewer branches, which pays for its own ports and units.
 POOLING_GAIN = 4
 
 
-class Piece(NamedTuple):
+class FactorShape(NamedTuple):
     """One factor of the circuit, in terms that alike factors share."""
 
-    states: States  # one branch for each
+    states: JointStates  # one branch for each
     axes: tuple[Axes, ...]  # of its variables, for each port; the largest port is last
     units: tuple[int, ...]  # of each port
 
 
-class Shape(NamedTuple):
+class ClusterShape(NamedTuple):
     """A cluster's own factor, then the smaller ones that pool its ports."""
 
-    pieces: tuple[Piece, ...] = ()
-    slots: tuple[int, ...] = ()  # for each port of each piece, which of the cluster's nodes it leads to
-    inner: tuple[tuple[Axes, States], ...] = ()  # the nodes between pieces, whose slots follow the cluster's ports
+    factor_shapes: tuple[FactorShape, ...] = ()
+    slots: tuple[int, ...] = ()  # for each port of each factor, which of the cluster's nodes it leads to
+    # The nodes between factors, whose slots follow those of the cluster's ports.
+    inner: tuple[tuple[Axes, JointStates], ...] = ()
 
 
 class _Port(NamedTuple):
@@ -30,10 +31,11 @@ class _Port(NamedTuple):
     slot: int
 
 
-def pooled(algebra: Algebra, states: States, ports: tuple[Axes, ...]) -> Shape:
-    pieces: list[Piece] = []
+def pooled(algebra: SetAlgebra, states: JointStates, ports: tuple[Axes, ...]) -> ClusterShape:
+    """The factors of a cluster that has these states, and a port for each tuple of its axes."""
+    factor_shapes: list[FactorShape] = []
     slots: list[int] = []
-    inner: list[tuple[Axes, States]] = []
+    inner: list[tuple[Axes, JointStates]] = []
     # A variable's own node keeps all its states.
     units = [algebra.projected(states, axes).count if len(axes) > 1 else states.shape[axes[0]] for axes in ports]
     waiting = [(states, tuple(range(len(states.shape))), list(map(_Port, units, ports, range(len(ports)))))]
@@ -51,9 +53,9 @@ def pooled(algebra: Algebra, states: States, ports: tuple[Axes, ...]) -> Shape:
                 waiting.append((shared, union, members))
             kept.append(port)
         sizes, axes, leads = zip(*sorted(kept), strict=True)
-        pieces.append(Piece(own, tuple([tuple(map(variables.index, each)) for each in axes]), sizes))
+        factor_shapes.append(FactorShape(own, tuple([tuple(map(variables.index, each)) for each in axes]), sizes))
         slots += leads
-    return Shape(tuple(pieces), tuple(slots), tuple(inner))
+    return ClusterShape(tuple(factor_shapes), tuple(slots), tuple(inner))
 
 
 def _bins(shape: Axes, ports: list[_Port], most: float) -> list[tuple[set[int], list[_Port]]]:

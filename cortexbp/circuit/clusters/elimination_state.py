@@ -18,7 +18,7 @@ _FAR_END_POWER = 0.75  # Fitted on the networks and spin glasses of studies/loop
 VARIABLE = np.dtype(
     [
         ("bits", "f8"),  # log2 of its possible states
-        ("stake", "f8"),  # how much it has to lose
+        ("importance", "f8"),  # how much it has to lose
         ("degree", "i8"),  # the terms that hold it
         ("first", "i8"),  # of a list of its slots in those terms
         ("holders", "i8"),  # tried: the bucket's terms that still hold it
@@ -32,7 +32,7 @@ TERM = np.dtype(
         ("start", "i8"),  # of its slots
         ("width", "i8"),  # its slots
         ("uncut", "i8"),
-        ("matrix", "i8"),  # where its (width, width) ties start
+        ("matrix", "i8"),  # where its (width, width) strengths start
         ("parent", "i8"),  # the cluster that it is sent to
         ("ruled_out", "f8"),  # log2 of its joint states over its feasible ones
         ("whole", "f8"),  # A table with no cut needs no cluster of its own. This is the states of that cluster, or 0.
@@ -51,19 +51,19 @@ SLOT = np.dtype(
         ("next_held", "i4"),  # tried
         ("held", "?"),  # tried
         ("cut", "?"),
-        ("grip", "f8"),  # its variable's strongest tie in this term
-        ("far_grip", "f8"),  # what that counts for at the far end of a loop
-        ("far_outside", "f8"),  # tried: the strongest `far_grip` in any other term; 0 if cut
+        ("strongest", "f8"),  # its variable's strongest coupling in this term
+        ("far_strongest", "f8"),  # what that counts for at the far end of a loop
+        ("far_outside", "f8"),  # tried: the strongest `far_strongest` in any other term; 0 if cut
         ("loss", "f8"),  # tried: the strength of the loop that cutting it leaves
     ],
     align=True,
 )
-TALLY = np.dtype(
+TOTALS = np.dtype(
     [
         ("price", "f8"),
         ("terms", "i8"),  # in use, as are the next two
         ("slots", "i8"),
-        ("ties", "i8"),
+        ("strengths", "i8"),
         ("others", "i8"),  # tried: the bucket's other variables
         ("cuts", "i8"),  # tried
         ("loss", "f8"),  # tried
@@ -72,55 +72,56 @@ TALLY = np.dtype(
 )
 
 
-class Work(NamedTuple):
+class EliminationState(NamedTuple):
     variables: NDArray[Any]
     terms: NDArray[Any]  # Each is numbered as the cluster that sends it.
     slots: NDArray[Any]
-    ties: Floats  # the coupling of each pair of a term's variables
+    strengths: Floats  # the coupling of each pair of a term's variables
     others: Ints  # (variables,) tried
     cuts: Ints  # (slots,) tried, in order
-    tally: NDArray[Any]  # (1,)
+    totals: NDArray[Any]  # (1,)
 
 
 @inlined
-def strongest_tie(work: Work, at: int) -> float:
+def strongest_coupling(state: EliminationState, at: int) -> float:
     """Between a slot and another of its term, each weighed by the `far_outside` of its far end."""
-    term, strongest = work.terms[work.slots[at].term], 0.0
+    term, strongest = state.terms[state.slots[at].term], 0.0
     row = term.matrix + (at - term.start) * term.width - term.start
     for other in range(term.start, term.start + term.width):
-        tie = work.ties[row + other] * work.slots[other].far_outside
-        strongest = tie if tie > strongest else strongest
+        strength = state.strengths[row + other] * state.slots[other].far_outside
+        strongest = strength if strength > strongest else strongest
     return strongest
 
 
 @called
-def enter(work: Work, term: Any) -> None:
-    """List a term with each of its variables, if it still ties any."""
+def enter(state: EliminationState, term: Any) -> None:
+    """List a term with each of its variables, if it still couples any."""
     for at in range(term.start, term.start + term.width):
-        work.slots[at].far_outside = 0.0 if work.slots[at].cut else 1.0
+        state.slots[at].far_outside = 0.0 if state.slots[at].cut else 1.0
     for at in range(term.start, term.start + term.width * (term.uncut > 1)):
-        slot = work.slots[at]
+        slot = state.slots[at]
         if not slot.cut:
-            variable = work.variables[slot.variable]
-            slot.grip = strongest_tie(work, at)
-            slot.far_grip = slot.grip**_FAR_END_POWER
+            variable = state.variables[slot.variable]
+            slot.strongest = strongest_coupling(state, at)
+            slot.far_strongest = slot.strongest**_FAR_END_POWER
             slot.previous, slot.following = NONE, variable.first
             if variable.first != NONE:
-                work.slots[variable.first].previous = at
+                state.slots[variable.first].previous = at
             variable.first = at
             variable.degree += 1
 
 
 @called
-def leave(work: Work, term: Any) -> None:
+def leave(state: EliminationState, term: Any) -> None:
+    """Undo `enter`."""
     for at in range(term.start, term.start + term.width * (term.uncut > 1)):
-        slot = work.slots[at]
+        slot = state.slots[at]
         if not slot.cut:
-            variable = work.variables[slot.variable]
+            variable = state.variables[slot.variable]
             if slot.previous == NONE:
                 variable.first = slot.following
             else:
-                work.slots[slot.previous].following = slot.following
+                state.slots[slot.previous].following = slot.following
             if slot.following != NONE:
-                work.slots[slot.following].previous = slot.previous
+                state.slots[slot.following].previous = slot.previous
             variable.degree -= 1

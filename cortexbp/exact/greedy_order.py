@@ -11,17 +11,18 @@ import numpy as np
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.exact.compiled import called, entry, inlined
 
-FIRST, DEGREE, AROUND, FILL, GONE, TOUCHED, PLACE = range(7)  # The columns of `Graph.vertices`.
-EDGES, PENDING, WORK = range(3)  # The entries of `Graph.counts`.
+# The columns of `EliminationGraph.vertices`.
+FIRST, DEGREE, NEIGHBOUR_WEIGHT, FILL, ELIMINATED, STALE, HEAP_PLACE = range(7)
+EDGES, PENDING, STEPS = range(3)  # The entries of `EliminationGraph.counts`.
 OUT_OF_ROOM = -1
 
 
-class Graph(NamedTuple):
+class EliminationGraph(NamedTuple):
     """Working arrays. Those of integers start as zeros."""
 
     weights: Ints  # (n,) an edge weighs the product of its ends' weights
     bits: Floats  # (n,) log2 of each cardinality
-    vertices: Ints  # (n, 7) AROUND sums the neighbours' weights, and PLACE is the position in the heap
+    vertices: Ints  # (n, 7) NEIGHBOUR_WEIGHT sums the neighbours' weights, and HEAP_PLACE is the position in the heap
     clique_bits: Floats  # (n,) summed over the vertex and its neighbours
     links: Ints  # (2 room + 1, 2) linked lists of (neighbour, next link); link 0 ends a list
     edges: Ints  # a hash set, whose size is a power of two above the room
@@ -30,7 +31,7 @@ class Graph(NamedTuple):
 
 
 @inlined
-def _slot(graph: Graph, a: int, b: int) -> tuple[np.uint64, int]:
+def _slot(graph: EliminationGraph, a: int, b: int) -> tuple[np.uint64, int]:
     """Where an edge is or would go in the hash set, and its key."""
     key = min(a, b) << 32 | max(a, b)
     mask = np.uint64(len(graph.edges) - 1)
@@ -41,29 +42,29 @@ def _slot(graph: Graph, a: int, b: int) -> tuple[np.uint64, int]:
 
 
 @inlined
-def _touch(graph: Graph, vertex: int) -> None:
-    if not graph.vertices[vertex, TOUCHED]:
-        graph.vertices[vertex, TOUCHED] = 1
+def _mark_stale(graph: EliminationGraph, vertex: int) -> None:
+    if not graph.vertices[vertex, STALE]:
+        graph.vertices[vertex, STALE] = 1
         graph.pending[graph.counts[PENDING]] = vertex
         graph.counts[PENDING] += 1
 
 
 @inlined
-def _close_triangles(graph: Graph, a: int, b: int) -> int:
+def _close_triangles(graph: EliminationGraph, a: int, b: int) -> int:
     """Credit the common neighbours of a new edge, and return their total weight."""
     vertices, links = graph.vertices, graph.links
     if vertices[a, DEGREE] > vertices[b, DEGREE]:
         a, b = b, a
-    graph.counts[WORK] += vertices[a, DEGREE] + 4
+    graph.counts[STEPS] += vertices[a, DEGREE] + 4
     common, previous, link = 0, 0, vertices[a, FIRST]
     while link:
         other, following = links[link, 0], links[link, 1]
-        if not vertices[other, GONE]:
+        if not vertices[other, ELIMINATED]:
             previous = link
             if graph.edges[_slot(graph, other, b)[0]]:
                 common += graph.weights[other]
                 vertices[other, FILL] -= graph.weights[a] * graph.weights[b]
-                _touch(graph, other)
+                _mark_stale(graph, other)
         elif previous:
             links[previous, 1] = following
         else:
@@ -73,7 +74,7 @@ def _close_triangles(graph: Graph, a: int, b: int) -> int:
 
 
 @called
-def _join(graph: Graph, members: Ints, start: int, stop: int) -> bool:
+def _join(graph: EliminationGraph, members: Ints, start: int, stop: int) -> bool:
     """Make a clique of `members[start:stop]`. False if there is no room."""
     vertices = graph.vertices
     for i in range(start, stop):
@@ -91,8 +92,8 @@ def _join(graph: Graph, members: Ints, start: int, stop: int) -> bool:
             for end in range(link, link + 2):
                 graph.links[end, 0], graph.links[end, 1] = b, vertices[a, FIRST]
                 vertices[a, FIRST] = end
-                vertices[a, FILL] += graph.weights[b] * (vertices[a, AROUND] - common)
-                vertices[a, AROUND] += graph.weights[b]
+                vertices[a, FILL] += graph.weights[b] * (vertices[a, NEIGHBOUR_WEIGHT] - common)
+                vertices[a, NEIGHBOUR_WEIGHT] += graph.weights[b]
                 vertices[a, DEGREE] += 1
                 graph.clique_bits[a] += graph.bits[b]
                 a, b = b, a
@@ -102,7 +103,7 @@ def _join(graph: Graph, members: Ints, start: int, stop: int) -> bool:
 @inlined
 def _sift(vertices: Ints, heap: Ints, scores: Floats, size: int, vertex: int, score: float) -> None:
     """Move a vertex to where its new score belongs. `scores` is in the heap's order."""
-    place = vertices[vertex, PLACE]
+    place = vertices[vertex, HEAP_PLACE]
     while True:
         other = (place - 1) >> 1
         if place == 0 or scores[other] <= score:
@@ -112,17 +113,17 @@ def _sift(vertices: Ints, heap: Ints, scores: Floats, size: int, vertex: int, sc
             if other >= size or scores[other] >= score:
                 break
         heap[place], scores[place] = heap[other], scores[other]
-        vertices[heap[place], PLACE] = place
+        vertices[heap[place], HEAP_PLACE] = place
         place = other
-    heap[place], scores[place], vertices[vertex, PLACE] = vertex, score, place
+    heap[place], scores[place], vertices[vertex, HEAP_PLACE] = vertex, score, place
 
 
 @entry
 def eliminate(
-    graph: Graph,
+    graph: EliminationGraph,
     scopes: Ints,
     scope_offsets: Ints,
-    prices: Floats,
+    coefficients: Floats,
     most_bits: float,
     heap: Ints,
     scores: Floats,
@@ -133,7 +134,7 @@ def eliminate(
 ) -> int:
     """Eliminate the first `len(order)` vertices, always the one with the lowest score.
 
-    score = prices[v] . (fill, clique bits, 1, whether the fill is zero). Writes `order`, and each vertex's
+    score = coefficients[v] . (fill, clique bits, 1, whether the fill is zero). Writes `order`, and each vertex's
     neighbours as it goes to `separators` and `offsets`. `heap` starts as 0, 1, ... and `scores` as infinite.
     Returns how many went before a clique passed `most_bits` or `signals[0]` was set, or OUT_OF_ROOM.
     """
@@ -144,41 +145,43 @@ def eliminate(
         if not _join(graph, scopes, scope_offsets[scope], scope_offsets[scope + 1]):
             return OUT_OF_ROOM
     for vertex in range(count):
-        vertices[vertex, PLACE] = vertex
-        _touch(graph, vertex)
+        vertices[vertex, HEAP_PLACE] = vertex
+        _mark_stale(graph, vertex)
     for step in range(count):
         for index in range(graph.counts[PENDING]):
             vertex = graph.pending[index]
-            vertices[vertex, TOUCHED] = 0
-            if vertex < count and not vertices[vertex, GONE]:
+            vertices[vertex, STALE] = 0
+            if vertex < count and not vertices[vertex, ELIMINATED]:
                 fill = vertices[vertex, FILL]
-                score = prices[vertex, 0] * fill + prices[vertex, 1] * graph.clique_bits[vertex]
-                score += prices[vertex, 2] + prices[vertex, 3] * (fill == 0)
+                score = coefficients[vertex, 0] * fill + coefficients[vertex, 1] * graph.clique_bits[vertex]
+                score += coefficients[vertex, 2] + coefficients[vertex, 3] * (fill == 0)
                 _sift(vertices, heap, scores, count - step, vertex, score)
-        graph.counts[WORK] += 2 * graph.counts[PENDING] + 4
+        graph.counts[STEPS] += 2 * graph.counts[PENDING] + 4
         graph.counts[PENDING] = 0
         vertex, last = heap[0], count - step - 1
         if graph.clique_bits[vertex] > most_bits or signals[0]:
             return step
-        vertices[heap[last], PLACE] = 0
+        vertices[heap[last], HEAP_PLACE] = 0
         _sift(vertices, heap, scores, last, heap[last], scores[last])
         start = stop = offsets[step]
         link = vertices[vertex, FIRST]
         while link:
-            if not vertices[graph.links[link, 0], GONE]:
+            if not vertices[graph.links[link, 0], ELIMINATED]:
                 separators[stop] = graph.links[link, 0]
                 stop += 1
             link = graph.links[link, 1]
         if vertices[vertex, FILL] and not _join(graph, separators, start, stop):
             return OUT_OF_ROOM
-        order[step], offsets[step + 1], vertices[vertex, GONE] = vertex, stop, 1
+        order[step], offsets[step + 1], vertices[vertex, ELIMINATED] = vertex, stop, 1
         weight = graph.weights[vertex]
         for index in range(start, stop):
             other = separators[index]
-            strangers = vertices[other, AROUND] - weight - vertices[vertex, AROUND] + graph.weights[other]
-            vertices[other, FILL] -= weight * strangers
-            vertices[other, AROUND] -= weight
+            unshared = (
+                vertices[other, NEIGHBOUR_WEIGHT] - weight - vertices[vertex, NEIGHBOUR_WEIGHT] + graph.weights[other]
+            )
+            vertices[other, FILL] -= weight * unshared
+            vertices[other, NEIGHBOUR_WEIGHT] -= weight
             vertices[other, DEGREE] -= 1
             graph.clique_bits[other] -= graph.bits[vertex]
-            _touch(graph, other)
+            _mark_stale(graph, other)
     return count

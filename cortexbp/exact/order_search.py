@@ -7,7 +7,7 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import TooLarge
-from cortexbp.exact.elimination import MOST_BITS, Buckets, Eliminator, Scopes, followed
+from cortexbp.exact.elimination import MOST_BITS, Buckets, Eliminator, Scopes, chain_ends
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -56,6 +56,7 @@ def best_buckets(sizes: Ints, scopes: Scopes, uses: int = 1, most_seconds: float
 
 
 def _first_order(whole: Eliminator) -> Buckets:
+    """The better of one greedy order and, if that is costly, one sweep."""
     found = [_greedy(whole, 0)]
     if not found[0] or found[0].total > _SWEEP_ENTRIES:
         found.append(_sweep(whole))
@@ -75,9 +76,9 @@ def _greedy(graph: Eliminator, rule: int, bound: float = 2.0**MOST_BITS, noise: 
     elif rule == 3:
         weights = np.ceil(4 * graph.bits + 1e-9).astype(np.int64)
     noise = np.ones(len(graph.sizes)) if noise is None else noise
-    prices = noise[:, None] * ((0.0, 1.0, 0.0, 0.0) if rule == 2 else (1.0, 1e-3, 0.0, 0.0))
-    prices[:, 3] = -1e3
-    return graph.run(weights, prices, math.log2(bound))
+    coefficients = noise[:, None] * ((0.0, 1.0, 0.0, 0.0) if rule == 2 else (1.0, 1e-3, 0.0, 0.0))
+    coefficients[:, 3] = -1e3
+    return graph.run(weights, coefficients, math.log2(bound))
 
 
 def _adjacency(count: int, scopes: Scopes) -> "csr_array":
@@ -124,7 +125,7 @@ def _region(best: Buckets, rng: np.random.Generator) -> Ints:
     centre = cumulative.searchsorted(rng.random() * cumulative[-1])
     cut = best.message_entries < best.entries[centre] ** rng.uniform(0.1, 0.9)
     cut |= rng.random(len(cut)) < rng.uniform(0, 0.3) ** 2
-    tops = followed(np.where(cut | (best.parents < 0), np.arange(len(cut)), best.parents))
+    tops = chain_ends(np.where(cut | (best.parents < 0), np.arange(len(cut)), best.parents))
     return np.flatnonzero(tops == tops[centre])
 
 

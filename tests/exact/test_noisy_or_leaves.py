@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cortexbp as cb
-from cortexbp.exact import Cost, estimate, findings
+from cortexbp.exact import Cost, estimate, noisy_or_leaves
 from tests.support import enumerate_model
 
 
@@ -27,7 +27,7 @@ def layered(rng):
 
 @pytest.mark.parametrize("mode", ["sum", "max"])
 @given(seed=st.integers(0, 10**6))
-def test_taking_findings_out_matches_enumeration(mode, seed):
+def test_taking_leaves_out_matches_enumeration(mode, seed):
     rng = np.random.default_rng(seed)
     model = layered(rng)
     batch = [
@@ -39,9 +39,9 @@ def test_taking_findings_out_matches_enumeration(mode, seed):
         for share in (0, 0.3, 0.6)
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(findings, "_NEGLIGIBLE_SECONDS", 0)
-        patch.setattr(findings, "_LIKELIHOODS_AT_ONCE", 20)
-        patch.setattr(findings._Apart, "cost", Cost(0, 0, 0, seconds=0))
+        patch.setattr(noisy_or_leaves, "_NEGLIGIBLE_SECONDS", 0)
+        patch.setattr(noisy_or_leaves, "_LIKELIHOODS_AT_ONCE", 20)
+        patch.setattr(noisy_or_leaves._QueryWithoutLeaves, "cost", Cost(0, 0, 0, seconds=0))
         found = cb.exact(model, batch, mode)
         beliefs = found.beliefs.to_numpy()
     for trial, seen in enumerate(batch):

@@ -1,8 +1,8 @@
-"""Gates with no children, such as the findings of a diagnostic network, taken out of the graph.
+"""Noisy-OR and noisy-MAX *leaves*, gates with no children such as the symptoms of diseases, taken out of the graph.
 
-P(finding <= k | parents) = leak(<= k) x the product over parents of effect(<= k | that parent). So a finding that
+P(leaf <= k | parents) = leak(<= k) x the product over parents of effect(<= k | that parent). So a leaf that
 is seen to be absent is one unary factor on each parent. One that is unobserved bears on nothing, and its own
-belief is the posterior mean of that product. Only the other findings join their parents together.
+belief is the posterior mean of that product. Only the other leaves join their parents together.
 """
 
 from dataclasses import dataclass, replace
@@ -13,9 +13,9 @@ import numpy as np
 from cortexbp._util.arrays import Bools, Floats, Ints, log, offsets_of, per_segment, per_unit, positions_by_value
 from cortexbp._util.progress import Progress
 from cortexbp.errors import TooLarge
-from cortexbp.exact.plan import Cost
+from cortexbp.exact.cost import Cost
+from cortexbp.exact.order_search import SECONDS_PER_ENTRY
 from cortexbp.exact.query import NO_FACTORS, Query
-from cortexbp.exact.search import SECONDS_PER_ENTRY
 from cortexbp.model import BayesNet, Evidence, FactorGraph, Variables
 from cortexbp.model.factors import Block
 
@@ -24,16 +24,16 @@ _SECONDS_PER_TRIAL = 5e-3
 _LIKELIHOODS_AT_ONCE = 2**22
 
 
-def cheapest(query: Query) -> Query:
-    """The query itself, or the same with its findings taken out where that is quicker."""
+def cheapest_query(query: Query) -> Query:
+    """The query itself, or the same with its leaves taken out where that is quicker."""
     if not query.model.gates or query.cost.seconds < _NEGLIGIBLE_SECONDS:
         return query
-    apart = _Apart(query.model, query.evidence, query.mode, query.limit, query.progress)
-    return apart if apart.cost.seconds < query.cost.seconds else query
+    without_leaves = _QueryWithoutLeaves(query.model, query.evidence, query.mode, query.limit, query.progress)
+    return without_leaves if without_leaves.cost.seconds < query.cost.seconds else query
 
 
-class _Findings:
-    """A *bound* is one event "finding <= k", short of the strongest state. It has a *link* to each parent."""
+class _Leaves:
+    """A *bound* is one event "leaf <= k", short of the strongest state. It has a *link* to each parent."""
 
     def __init__(self, model: FactorGraph) -> None:
         self.model, units = model, model.variables.offsets
@@ -53,7 +53,7 @@ class _Findings:
                     bounds.append((child, level, unit, unit + step))
                     leaks.append(leak[level])
                     weights.append(effects[:, level])
-        # (bounds,) each: the finding, k, the unit of state k, and that of the next stronger state
+        # (bounds,) each: the leaf, k, the unit of state k, and that of the next stronger state
         self.children, self.levels, self.units, self.stronger = np.array(bounds, dtype=np.int64).reshape(-1, 4).T
         self.log_leaks = log(leaks)
         self.bounds, self.parents = np.array(links, dtype=np.int64).reshape(-1, 2).T  # (links,) each
@@ -66,13 +66,14 @@ class _Findings:
         )
 
     def split(self, likelihoods: Floats, mode: str) -> tuple[Bools, Bools]:
-        """For one trial, the bounds that are seen to hold at k = 0, and the bounds of unobserved findings."""
+        """For one trial, the bounds that are seen to hold at k = 0, and the bounds of unobserved leaves."""
         units = self.model.variables.offsets
         choices = per_segment(np.add, (likelihoods > 0).astype(np.int64), units)[self.children]
         unobserved = per_segment(np.logical_and, likelihoods == 1, units)[self.children]
         return (self.levels == 0) & (choices == 1) & (likelihoods[self.units] == 1), unobserved & (mode == "sum")
 
     def unary_factors(self, bounds: Bools) -> list[tuple[Ints, Floats]]:
+        """The weights of the chosen bounds, as blocks of (scopes, tables)."""
         links = np.flatnonzero(bounds[self.bounds])
         groups = [links[alike] for alike in positions_by_value(self.sizes[links]) if len(alike)]
         entries = [self.offsets[group, None] + np.arange(self.sizes[group[0]]) for group in groups]
@@ -82,32 +83,32 @@ class _Findings:
 class _Trial:
     """One trial, on the model that remains. Variables and units keep the numbers that they have with the relays."""
 
-    def __init__(self, query: Query, findings: _Findings, trial: int) -> None:
+    def __init__(self, query: Query, leaves: _Leaves, trial: int) -> None:
         model, given = query.model, query.evidence.likelihoods[trial]
-        self._query, self._findings = query, findings
-        self._absent, self._unobserved = findings.split(given, query.mode)
-        gone = np.unique(findings.children[self._absent | self._unobserved])
-        sizes, is_gone = model.variables.cardinalities[gone], set(gone.tolist())
+        self._query, self._leaves = query, leaves
+        self._absent, self._unobserved = leaves.split(given, query.mode)
+        removed = np.unique(leaves.children[self._absent | self._unobserved])
+        sizes, is_removed = model.variables.cardinalities[removed], set(removed.tolist())
         priors = [
-            Block(gone[alike, None], np.eye(1, sizes[alike[0]]), gone[alike])
+            Block(removed[alike, None], np.eye(1, sizes[alike[0]]), removed[alike])
             for alike in positions_by_value(sizes)
             if len(alike)
         ]
-        gates = [gate for gate in model.gates if gate.scope[-1] not in is_gone]
+        gates = [gate for gate in model.gates if gate.scope[-1] not in is_removed]
         whole = BayesNet.from_blocks(model.variables, [*model.blocks, *priors], gates=gates).tabulated(query.mode)
         self._variables = whole.variables
-        self._blocks = [(block.scopes, block.tables) for block in whole.blocks] + findings.unary_factors(self._absent)
+        self._blocks = [(block.scopes, block.tables) for block in whole.blocks] + leaves.unary_factors(self._absent)
         self._likelihoods = np.append(given, np.ones(whole.variables.units - len(given)))
-        self._kept = ~np.isin(np.arange(len(whole.variables)), gone)
+        self._kept = ~np.isin(np.arange(len(whole.variables)), removed)
         self._joined = np.zeros_like(self._kept)
         for scopes, _ in self._blocks:
             self._joined[scopes] |= scopes.shape[1] > 1
         # A bound with two such parents takes a run of its own, since they may depend on each other.
-        joined_parents = np.bincount(findings.bounds, self._joined[findings.parents], len(findings.children))
+        joined_parents = np.bincount(leaves.bounds, self._joined[leaves.parents], len(leaves.children))
         self._joint = np.flatnonzero(self._unobserved & (joined_parents > 1))
         self._kept[0] |= not self._kept.any()  # A model needs a variable.
 
-    def _among(self, kept: Bools, likelihoods: Floats) -> Query:
+    def _query_on(self, kept: Bools, likelihoods: Floats) -> Query:
         """A query on the `kept` variables alone, given (trials, their units)."""
         positions, blocks = kept.cumsum() - 1, []
         for scopes, tables in self._blocks:
@@ -123,7 +124,7 @@ class _Trial:
 
     @cached_property
     def _rest(self) -> Query:
-        return self._among(self._kept, self._likelihoods[None, self._kept_units])
+        return self._query_on(self._kept, self._likelihoods[None, self._kept_units])
 
     @property
     def cost(self) -> Cost:
@@ -132,84 +133,84 @@ class _Trial:
         return replace(once, seconds=_SECONDS_PER_TRIAL + once.seconds + further)
 
     def answer(self, outward: bool) -> tuple[float, Floats]:
-        findings, (totals, kept) = self._findings, self._rest.answer(outward=outward)
-        total, marginals = totals[0] + findings.log_leaks[self._absent].sum(), np.zeros(self._variables.units)
+        leaves, (totals, kept) = self._leaves, self._rest.answer(outward=outward)
+        total, marginals = totals[0] + leaves.log_leaks[self._absent].sum(), np.zeros(self._variables.units)
         if outward and np.isfinite(total):
             marginals[self._kept_units] = kept[0]
-            marginals[findings.units[self._absent]] = 1
-            chances = self._chances(marginals)
-            units, stronger = findings.units[self._unobserved], findings.stronger[self._unobserved]
+            marginals[leaves.units[self._absent]] = 1
+            probabilities = self._bound_probabilities(marginals)
+            units, stronger = leaves.units[self._unobserved], leaves.stronger[self._unobserved]
             marginals[stronger] = 1
-            marginals[units] = chances
-            marginals[stronger] -= chances
+            marginals[units] = probabilities
+            marginals[stronger] -= probabilities
         return total, marginals[: self._query.model.variables.units * outward].clip(0, 1)
 
-    def _chances(self, marginals: Floats) -> Floats:
-        """The posterior probability of each bound of the unobserved findings."""
-        findings = self._findings
-        means = per_segment(np.add, findings.weights * marginals[findings.parent_units], findings.offsets)
-        together = np.isin(findings.bounds, self._joint) & self._joined[findings.parents]
-        logs = findings.log_leaks + np.bincount(findings.bounds, log(np.where(together, 1, means)), len(findings.units))
+    def _bound_probabilities(self, marginals: Floats) -> Floats:
+        """The posterior probability of each bound of the unobserved leaves."""
+        leaves = self._leaves
+        means = per_segment(np.add, leaves.weights * marginals[leaves.parent_units], leaves.offsets)
+        together = np.isin(leaves.bounds, self._joint) & self._joined[leaves.parents]
+        logs = leaves.log_leaks + np.bincount(leaves.bounds, log(np.where(together, 1, means)), len(leaves.units))
         if len(self._joint):
             logs[self._joint] += self._log_joint_means(together)
         return np.exp(logs[self._unobserved])
 
     def _log_joint_means(self, links: Bools) -> Floats:
         """With a bound's weights as further likelihoods, the evidence changes by the mean of their product."""
-        findings, inside = self._findings, per_unit(self._joined, self._variables.offsets)
-        entries, base = links.repeat(findings.sizes), self._likelihoods[inside]
-        rows = 1 + self._joint.searchsorted(findings.bounds.repeat(findings.sizes)[entries])  # Row 0 has no bound.
-        columns, weights = (inside.cumsum() - 1)[findings.parent_units[entries]], findings.weights[entries]
+        leaves, inside = self._leaves, per_unit(self._joined, self._variables.offsets)
+        entries, base = links.repeat(leaves.sizes), self._likelihoods[inside]
+        rows = 1 + self._joint.searchsorted(leaves.bounds.repeat(leaves.sizes)[entries])  # Row 0 has no bound.
+        columns, weights = (inside.cumsum() - 1)[leaves.parent_units[entries]], leaves.weights[entries]
         count, step, totals = 1 + len(self._joint), 1 + _LIKELIHOODS_AT_ONCE // len(base), []
         for first in range(0, count, step):
             likelihoods = np.tile(base, (min(step, count - first), 1))
             part = slice(*rows.searchsorted([first, first + step]))
             likelihoods[rows[part] - first, columns[part]] *= weights[part]
-            totals.append(self._among(self._joined, likelihoods).answer(outward=False)[0])
+            totals.append(self._query_on(self._joined, likelihoods).answer(outward=False)[0])
         logs = np.concatenate(totals)
         return np.asarray(logs[1:] - logs[0])
 
     def best_states(self) -> Ints:
-        findings, states = self._findings, np.zeros(len(self._variables), dtype=np.int64)
+        leaves, states = self._leaves, np.zeros(len(self._variables), dtype=np.int64)
         states[self._kept] = self._rest.best_states(self._rest.answer()[1], np.zeros(1, dtype=bool))[0]
-        absent = findings.children[self._absent]
-        states[absent] = findings.units[self._absent] - self._variables.offsets[absent]
+        absent = leaves.children[self._absent]
+        states[absent] = leaves.units[self._absent] - self._variables.offsets[absent]
         return states[: len(self._query.model.variables)]
 
 
 @dataclass(frozen=True, eq=False)
-class _Apart(Query):
-    """Answers trial by trial, since each takes out other findings. Its arrays have no relays."""
+class _QueryWithoutLeaves(Query):
+    """Answers trial by trial, since each takes out other leaves. Its arrays have no relays."""
 
     @cached_property
-    def _findings(self) -> _Findings:
-        return _Findings(self.model)
+    def _leaves(self) -> _Leaves:
+        return _Leaves(self.model)
 
     @cached_property
     def cost(self) -> Cost:
         """Judged by the trial that takes out least."""
         counts = [
-            np.count_nonzero(np.logical_or(*self._findings.split(row, self.mode))) for row in self.evidence.likelihoods
+            np.count_nonzero(np.logical_or(*self._leaves.split(row, self.mode))) for row in self.evidence.likelihoods
         ]
         try:
-            cost = _Trial(self, self._findings, int(np.argmin(counts))).cost if any(counts) else Cost.beyond(np.inf)
+            cost = _Trial(self, self._leaves, int(np.argmin(counts))).cost if any(counts) else Cost.beyond(np.inf)
         except TooLarge:
             return Cost.beyond(np.inf)
         return replace(cost, seconds=cost.seconds * len(counts))
 
-    def answer(self, wanted: Ints = NO_FACTORS, outward: bool = True) -> tuple[Floats, Floats]:
-        if len(wanted):
-            return super().answer(wanted, outward)
+    def answer(self, requested: Ints = NO_FACTORS, outward: bool = True) -> tuple[Floats, Floats]:
+        if len(requested):
+            return super().answer(requested, outward)
         trials = len(self.evidence)
         totals, marginals = np.empty(trials), np.empty((trials, self.model.variables.units * outward))
         with Progress("exact inference", trials, self.progress) as bar:
             for trial in range(trials):
-                totals[trial], marginals[trial] = _Trial(self, self._findings, trial).answer(outward)
+                totals[trial], marginals[trial] = _Trial(self, self._leaves, trial).answer(outward)
                 bar.advance()
         return totals, marginals
 
     def best_states(self, max_marginals: Floats, impossible: Bools) -> Ints:
         states = np.zeros((len(impossible), len(self.model.variables)), dtype=np.int64)
         for trial in np.flatnonzero(~impossible).tolist():
-            states[trial] = _Trial(self, self._findings, trial).best_states()
+            states[trial] = _Trial(self, self._leaves, trial).best_states()
         return states
