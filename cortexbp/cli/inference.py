@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -99,7 +98,8 @@ def run(
         with suppress(KeyboardInterrupt):
             marginal = simulate(seed=result.seed)
     if truth is not None:
-        _mark_impossible(result, truth)
+        # Loops can hide a contradiction from the circuit. Its beliefs must then reach no table or file.
+        result.outcome.mark_impossible(truth.impossible)
     dynamics = str(settings.get("schedule") or f"{type(settings['neurons']).__name__}()")
     random = "neurons" in settings or isinstance(settings["schedule"], cb.RandomOrder | cb.Poisson)
     answer = Answer(result, marginal, exactly, with_exact is None, dynamics, result.seed if random else None)
@@ -193,12 +193,6 @@ def _chosen(model: FactorGraph, names: list[str] | None, as_json: bool) -> list[
 
 def _exact_answer(result: Posterior) -> Answer:
     return Answer(result, cb.exact(result.model, result.evidence) if result.mode == "max" else None)
-
-
-def _mark_impossible(run: Run, truth: Posterior) -> None:
-    """Loops can hide a contradiction from the circuit. Its beliefs must then reach no table or file."""
-    impossible = run.impossible | truth.impossible
-    run.beliefs = replace(run.beliefs, flat=run.beliefs.flat * ~impossible[:, None], impossible=impossible)
 
 
 def _present(answer: Answer, chosen: list[int], everything: bool, as_json: bool, as_csv: bool) -> None:

@@ -11,8 +11,17 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError, TooLarge
-from cortexbp.model.factors import CPT, Block, Factor, as_names, blocks_of, located, states_label
-from cortexbp.model.gates import ROW_SUM_TOLERANCE, NoisyMax, NoisyOr, Or, normalised_rows
+from cortexbp.model.factors import (
+    CPT,
+    Block,
+    as_names,
+    blocks_of,
+    check_table_size,
+    located,
+    require_entries,
+    states_label,
+)
+from cortexbp.model.gates import ROW_SUM_TOLERANCE, Gate, NoisyMax, NoisyOr, Or, normalised_rows
 from cortexbp.model.graph import FactorGraph, Places, as_variables
 from cortexbp.model.variables import Name, States, Variables
 
@@ -22,7 +31,17 @@ LARGEST_GATE_IN_MAX_MODE = 2**22
 
 
 class BayesNet(FactorGraph):
-    """A directed acyclic model. Each scope lists the parents, then the child. Rows are normalised."""
+    """A directed acyclic model: p(x) = product over i of P(x_i | the parents of i).
+
+    `variables` maps each name to a list of states, or to a count. `cpts` holds one `CPT` or gate for each variable, in
+    any order. As a `FactorGraph`, its factor i is the CPT of variable i, whose scope lists the parents, then the child.
+
+    >>> import cortexbp as cb
+    >>> cpts = [cb.CPT("frost", [], [0.8, 0.2]), cb.CPT("crop", ["frost"], [[0.9, 0.1], [0.3, 0.7]])]
+    >>> farm = cb.BayesNet({"frost": ["no", "yes"], "crop": ["good", "poor"]}, cpts)
+    >>> round(cb.exact(farm).beliefs["crop"]["poor"], 6)
+    0.22
+    """
 
     def __init__(
         self,
@@ -31,7 +50,6 @@ class BayesNet(FactorGraph):
         *,
         name: str = "",
     ) -> None:
-        """`variables` maps names to states; `cpts` holds one CPT or gate for each, in any order."""
         self.name, self.variables = name, as_variables(variables)
         tables, gates, places = [], [], {}
         for cpt in checks.several("cpts", cpts):
@@ -43,8 +61,7 @@ class BayesNet(FactorGraph):
                     raise CortexBPError(f"{cpt.child!r} has two CPTs")
                 places[child] = cpt.where
                 if isinstance(cpt, CPT):
-                    scope = (*as_names(cpt.parents), cpt.child)
-                    tables.append((child, Factor(scope, cpt.rows, where=cpt.where)))
+                    tables.append((child, (*as_names(cpt.parents), cpt.child), cpt.rows, cpt.where))
                 else:
                     gates.append(cpt.gate(self.variables))
                     if len(set(gates[-1].scope)) < len(gates[-1].scope):
@@ -81,7 +98,7 @@ class BayesNet(FactorGraph):
         if (wrong := np.abs(sums - 1) > ROW_SUM_TOLERANCE).any():
             row, *parents, _ = at = np.argwhere(wrong)[0]
             label = f", row {states_label(self.variables, block.scopes[row], parents)}" if parents else ""
-            raise self._fault(block, row, f"{label} sums to {sums[tuple(at)]:.6g}, not 1", places, parents)
+            raise self._error(block, row, f"{label} sums to {sums[tuple(at)]:.6g}, not 1", places, parents)
         return Block(block.scopes, normalised_rows(block.tables, sums), block.scopes[:, -1].copy())
 
     @cached_property
@@ -94,6 +111,7 @@ class BayesNet(FactorGraph):
         return np.array(list(TopologicalSorter(parents).static_order()))
 
     def parents(self, name: Name) -> tuple[str, ...]:
+        """The names of a variable's parents, in the order of its CPT's axes."""
         return tuple(self.variables.names[index] for index in self.scope(self.variables.index(name))[:-1])
 
     def cpt(self, name: Name) -> Floats:
@@ -101,11 +119,12 @@ class BayesNet(FactorGraph):
         return self.table(self.variables.index(name))
 
     def factor_name(self, factor: int) -> str:
+        """The name of the CPT at a position, such as "P(crop|frost)"."""
         *parents, child = (self.variables.names[index] for index in self.scope(factor))
         return f"P({child}|{','.join(parents)})" if parents else f"P({child})"
 
     def factor_index(self, key: int | str | Sequence[Name]) -> int:
-        """A variable's name also finds its CPT."""
+        """Find a CPT by its child's name, by its position, or by its variables in any order."""
         return self.variables.index(key) if isinstance(key, str) else super().factor_index(key)
 
     def tabulated(self, mode: str = "sum") -> "BayesNet":
@@ -116,31 +135,53 @@ class BayesNet(FactorGraph):
         """
         if not self.gates:
             return self
-        return self._with_full_noisy_gates if mode == "max" else self._with_relays
+        return self._for_max_mode if mode == "max" else self._with_relays
+
+    def with_full_gates(self) -> "BayesNet":
+        """The same network with every gate as its full table. Raises `TooLarge`, before allocating, past a limit."""
+        return self._with_full_gates if self.gates else self
+
+    @cached_property
+    def _with_full_gates(self) -> "BayesNet":
+        return self._without_gates([False] * len(self.gates))
 
     @cached_property
     def _with_relays(self) -> "BayesNet":
-        return self._without_gates(noisy_relays=True)
+        return self._without_gates(list(map(_is_large, self.gates)))
 
     @cached_property
-    def _with_full_noisy_gates(self) -> "BayesNet":
-        return self._without_gates(noisy_relays=False)
+    def _for_max_mode(self) -> "BayesNet":
+        relayed = [_is_large(gate) and gate.deterministic for gate in self.gates]
+        for gate, has_relays in zip(self.gates, relayed, strict=True):
+            if not has_relays and math.prod(gate.shape) > LARGEST_GATE_IN_MAX_MODE:
+                raise TooLarge(
+                    f"max mode needs the full table of the noisy gate {self.variables.names[gate.scope[-1]]!r}, which "
+                    f"has {len(gate.effects)} parents; the limit is {LARGEST_GATE_IN_MAX_MODE:,} entries"
+                )
+        return self._without_gates(relayed)
 
-    def _without_gates(self, noisy_relays: bool) -> "BayesNet":
+    def _without_gates(self, relayed: Sequence[bool]) -> "BayesNet":
+        """Each gate as a tree of relays, or else as its full table."""
+        entries = 0
+        for gate, has_relays in zip(self.gates, relayed, strict=True):
+            shapes = gate.relay_shapes if has_relays else [gate.shape]
+            check_table_size(max(shapes, key=math.prod), self._subject(gate.scope))
+            entries += sum(map(math.prod, shapes))
+        require_entries(entries, "writing the gates as tables")
         states = dict(self.variables.items())
-        pieces: list[tuple[tuple[int, ...], Floats]] = []
-        for gate in self.gates:
-            child, entries = self.variables.names[gate.scope[-1]], math.prod(gate.shape)
-            if entries > LARGEST_PLAIN_GATE and len(gate.effects) > 2 and (noisy_relays or gate.deterministic):
-                pieces += gate.pieces(first_relay=len(states))
+        cpts: list[tuple[tuple[int, ...], Floats]] = []
+        for gate, has_relays in zip(self.gates, relayed, strict=True):
+            if has_relays:
+                child = self.variables.names[gate.scope[-1]]
+                cpts += gate.relay_cpts(first_relay=len(states))
                 names = (name for n in count(1) if (name := f"{child}~{n}") not in states)
                 states.update({next(names): states[child] for _ in gate.effects[2:]})
-            elif noisy_relays or entries <= LARGEST_GATE_IN_MAX_MODE:
-                pieces.append((gate.scope, gate.table(f"CPT of {child}")))
             else:
-                raise TooLarge(
-                    f"max mode needs the full table of the noisy gate {child!r}, which has "
-                    f"{len(gate.effects)} parents; the limit is {LARGEST_GATE_IN_MAX_MODE:,} entries"
-                )
-        blocks = blocks_of((scope[-1], scope, table) for scope, table in pieces)
-        return BayesNet.from_blocks(Variables(states), [*self.blocks, *blocks], name=self.name)
+                cpts.append((gate.scope, gate.table()))
+        blocks = blocks_of((scope[-1], scope, table) for scope, table in cpts)
+        variables = Variables(states) if any(relayed) else self.variables
+        return BayesNet.from_blocks(variables, [*self.blocks, *blocks], name=self.name)
+
+
+def _is_large(gate: Gate) -> bool:
+    return len(gate.effects) > 2 and math.prod(gate.shape) > LARGEST_PLAIN_GATE

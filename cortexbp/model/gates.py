@@ -1,5 +1,6 @@
 """Compact CPTs, linear in the number of parents: noisy-MAX, noisy-OR, OR and AND."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
@@ -9,7 +10,15 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
-from cortexbp.model.factors import Rows, as_names, check_table_size, scope_of, table_of
+from cortexbp.model.factors import (
+    CopiesArguments,
+    Rows,
+    as_names,
+    check_table_size,
+    require_entries,
+    scope_of,
+    table_of,
+)
 from cortexbp.model.variables import Name, Variables
 
 ROW_SUM_TOLERANCE = 0.0101  # Admits 0.33, 0.33, 0.33.
@@ -23,7 +32,7 @@ class Gate:
     """Each parent proposes a state for the child, as does a leak, and the strongest proposal wins."""
 
     scope: tuple[int, ...]  # the parents, then the child
-    effects: tuple[Floats, ...]  # for each parent, P(proposal | its state): (its states, child's states)
+    effects: tuple[Floats, ...]  # for each parent, P(proposal | its state): (parent's states, child's states)
     leak: Floats  # (child's states,)
     descending: bool  # whether the child's states run from strongest to absent
 
@@ -36,6 +45,7 @@ class Gate:
         return np.asarray(result[..., order])
 
     def _joint(self, base: Floats, effects: Sequence[Floats]) -> Floats:
+        """The CPT of the strongest of a fixed proposal and one from each of some parents."""
         return reduce(lambda table, effect: self._strongest(table[..., None, :], effect), effects, base)
 
     @property
@@ -49,6 +59,7 @@ class Gate:
     def table(self, subject: str = "the gate") -> Floats:
         """The full CPT: (*parents' states, child's states)."""
         check_table_size(self.shape, subject)
+        require_entries(math.prod(self.shape), subject)
         return np.array(self._joint(self.leak, self.effects), order="C")
 
     def rows(self, states: Ints) -> Floats:
@@ -56,7 +67,13 @@ class Gate:
         proposals = (effect[states[..., i]] for i, effect in zip(self.scope, self.effects, strict=False))
         return reduce(self._strongest, proposals, np.tile(self.leak, (*states.shape[:-1], 1)))
 
-    def pieces(self, first_relay: int) -> Iterator[tuple[tuple[int, ...], Floats]]:
+    @property
+    def relay_shapes(self) -> list[tuple[int, ...]]:
+        """The shapes of the tables of `relay_cpts`."""
+        sizes = [*map(len, self.effects), *[len(self.leak)] * (len(self.effects) - 2)]
+        return [(left, right, len(self.leak)) for left, right in zip(sizes[::2], sizes[1::2], strict=True)]
+
+    def relay_cpts(self, first_relay: int) -> Iterator[tuple[tuple[int, ...], Floats]]:
         """The CPTs of a balanced tree that equals the gate once its relay variables are summed out.
 
         A gate of n >= 2 parents has n - 2 relays, numbered from `first_relay`, with the child's states.
@@ -76,11 +93,19 @@ class Gate:
 
 
 @dataclass(frozen=True, eq=False)
-class NoisyMax:
+class NoisyMax(CopiesArguments):
     """P(child <= k | parents) = leak(<= k) x the product over parents of effect(<= k | that parent's state).
 
     `effects` maps each parent to rows over the child's states, one for each of its own states, given as
     for a `CPT`. The child's first state means "absent", or its last if `descending`.
+
+    `leak` (child's states,) is what the child draws on its own; by default it is absent.
+
+    >>> import cortexbp as cb
+    >>> fever = cb.NoisyMax("fever", {"flu": [[1, 0, 0], [0.25, 0.25, 0.5]]}, leak=[0.5, 0.5, 0])
+    >>> net = cb.BayesNet({"flu": 2, "fever": ["none", "mild", "high"]}, [cb.CPT("flu", [], [0.9, 0.1]), fever])
+    >>> net.cpt("fever").tolist()
+    [[0.5, 0.5, 0.0], [0.125, 0.375, 0.5]]
     """
 
     child: Name
@@ -91,9 +116,11 @@ class NoisyMax:
     where: str = ""
 
     def gate(self, variables: Variables) -> Gate:
+        """This gate as arrays, checked against a model's variables."""
         subject = f"noisy-MAX of {self.child}"
         _check_by_parent(self.effects, f"{subject}: the effects")
         *parents, child = scope = scope_of(variables, [*self.effects, self.child])
+        require_entries(int(variables.cardinalities[parents].sum() * variables.cardinalities[child]), subject)
         effects = tuple(
             _distributions(variables, (parent, child), rows, f"{subject}, effect of {name}")
             for parent, (name, rows) in zip(parents, self.effects.items(), strict=True)
@@ -104,11 +131,20 @@ class NoisyMax:
 
 
 @dataclass(frozen=True, eq=False)
-class NoisyOr:
+class NoisyOr(CopiesArguments):
     """P(child off | parents) = (1 - leak) x the product of (1 - strength) over the parents that are on.
 
     All the variables have two states. `on` names the one that means "on"; by default it is the second,
     unless the first has a name such as yes or present, or the second one such as no or absent.
+
+    `strengths` maps each parent to the probability that it alone turns the child on, and `leak` is the probability
+    that something else does.
+
+    >>> import cortexbp as cb
+    >>> causes = [cb.CPT(name, [], [0.5, 0.5]) for name in "ab"]
+    >>> net = cb.BayesNet(dict.fromkeys("abc", ["off", "on"]), [*causes, cb.NoisyOr("c", {"a": 0.5, "b": 0.75})])
+    >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
+    [[0.0, 0.75], [0.5, 0.875]]
     """
 
     child: Name
@@ -119,6 +155,7 @@ class NoisyOr:
     where: str = ""
 
     def gate(self, variables: Variables) -> Gate:
+        """This gate as arrays, checked against a model's variables."""
         subject = f"noisy-OR of {self.child}"
         _check_by_parent(self.strengths, f"{subject}: the strengths")
         chances = [
@@ -131,8 +168,15 @@ class NoisyOr:
 
 
 @dataclass(frozen=True, eq=False)
-class Or:
-    """The child is on exactly when some parent is. `on` is as for `NoisyOr`."""
+class Or(CopiesArguments):
+    """`child` is on exactly when some of `parents`, a list of names, is. `on` is as for `NoisyOr`.
+
+    >>> import cortexbp as cb
+    >>> causes = [cb.CPT(name, [], [0.5, 0.5]) for name in "ab"]
+    >>> net = cb.BayesNet(dict.fromkeys("abc", ["off", "on"]), [*causes, cb.Or("c", ["a", "b"])])
+    >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
+    [[0.0, 1.0], [1.0, 1.0]]
+    """
 
     child: Name
     parents: Sequence[Name]
@@ -141,6 +185,7 @@ class Or:
     where: str = ""
 
     def gate(self, variables: Variables) -> Gate:
+        """This gate as arrays, checked against a model's variables."""
         scope = scope_of(variables, [*as_names(self.parents), self.child])
         deciding = [self._deciding_state(_on_state(variables, index, self.on)) for index in scope]
         return _binary_gate(scope, deciding, [1.0] * (len(scope) - 1), 0.0)
@@ -150,7 +195,14 @@ class Or:
 
 
 class And(Or):
-    """The child is on exactly when every parent is: an OR of the "off" states."""
+    """`child` is on exactly when all of `parents`, a list of names, are. `on` is as for `NoisyOr`.
+
+    >>> import cortexbp as cb
+    >>> causes = [cb.CPT(name, [], [0.5, 0.5]) for name in "ab"]
+    >>> net = cb.BayesNet(dict.fromkeys("abc", ["off", "on"]), [*causes, cb.And("c", ["a", "b"])])
+    >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
+    [[0.0, 0.0], [0.0, 1.0]]
+    """
 
     def _deciding_state(self, on: int) -> int:
         return 1 - on
@@ -171,12 +223,14 @@ def _on_state(variables: Variables, index: int, on: Name | None) -> int:
 
 
 def _binary_gate(scope: tuple[int, ...], active: Sequence[int], chances: Sequence[float], leak: float) -> Gate:
+    """`active` is the "on" state of each variable of `scope`, and `chances` the strength of each parent."""
+
     def row(chance: float) -> list[float]:
         return [1 - chance, chance] if active[-1] else [chance, 1 - chance]
 
     effects = tuple(
-        np.array([row(chance if state == its_active else 0.0) for state in (0, 1)])
-        for its_active, chance in zip(active, chances, strict=False)
+        np.array([row(chance if state == active_state else 0.0) for state in (0, 1)])
+        for active_state, chance in zip(active, chances, strict=False)
     )
     return Gate(scope, effects, np.array(row(leak)), descending=not active[-1])
 
@@ -190,4 +244,5 @@ def _distributions(variables: Variables, scope: Sequence[int], rows: Rows, subje
 
 
 def normalised_rows(table: Floats, sums: Floats) -> Floats:
+    """Divide each row by its sum, unless that is 1 but for rounding."""
     return np.asarray(table / np.where(np.abs(sums - 1) > ROW_SUM_ROUNDING, sums, 1))

@@ -8,7 +8,7 @@ from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
 from cortexbp.model.bayes import BayesNet
 from cortexbp.model.edges import grid_edges, random_edges, regular_edges
-from cortexbp.model.factors import CPT, as_floats
+from cortexbp.model.factors import CPT, apparent_shape, as_floats, check_table_size
 from cortexbp.model.gates import NoisyOr
 from cortexbp.model.graph import MarkovNet
 
@@ -29,6 +29,11 @@ def chain(
     """The Markov chain 0 -> 1 -> ..., with `initial` (K,) and `transition` (K, K) or (length - 1, K, K).
 
     A table left out is drawn at random, and all steps share it. K is `states`, or the tables' size, or 2.
+
+    >>> import cortexbp as cb
+    >>> net = cb.generators.chain(3, initial=[1, 0], transition=[[0.5, 0.5], [0, 1]])
+    >>> cb.exact(net).beliefs["2"]
+    {'0': 0.25, '1': 0.75}
     """
     length, states = checks.whole_number("length", length, least=1), _states(states, initial, transition)
     _require(length, states**2)
@@ -49,10 +54,15 @@ def hmm(
     """A `chain` of hidden variables 0 to steps - 1, in which t emits the variable steps + t.
 
     `emission` is (states, symbols), or one such table for each step. By default `symbols` is `states`.
+
+    >>> import cortexbp as cb
+    >>> net = cb.generators.hmm(10, states=3, symbols=4)
+    >>> net.parents("12"), net.cpt("12").shape
+    (('2',), (3, 4))
     """
     steps, rng = checks.whole_number("steps", steps, least=1), _random(seed)
-    by_state = None if emission is None else np.atleast_2d(as_floats(emission, "emission")).swapaxes(-1, -2)
-    states = _states(states, initial, transition, by_state)
+    emission_rows = 2 if emission is None else (1, 1, *apparent_shape(emission))[-2]
+    states = _states(states, initial, transition, default=emission_rows)
     symbols = _states(symbols, emission, default=states, name="symbols")
     _require(2 * steps, states * (states + symbols))
     blocks = _chain_blocks(steps, states, initial, transition, rng)
@@ -65,9 +75,16 @@ def tree(size: int, states: int = 2, *, branching: int | None = None, seed: int 
     """A tree with root 0 and a random CPT for each variable.
 
     The parent of i is (i - 1) // `branching`, or by default is drawn from the variables before i.
+
+    There are `size` variables with `states` states each. Each row of a CPT is uniform over the simplex.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.tree(7, branching=2).parents("6")
+    ('2',)
     """
     size, states, rng = checks.whole_number("size", size, least=1), _states(states), _random(seed)
     _require(size, size * states**2)
+    check_table_size((states, states), "each CPT")
     children = np.arange(1, size)
     if branching is None:
         parents = rng.integers(children)
@@ -96,6 +113,12 @@ def ising_grid(
     Site (r, c) is the variable r * columns + c. A number for `field` or `coupling` draws each h or J
     uniformly between minus and plus that number; if `ferromagnetic`, every J equals `coupling`.
     An array gives the values: h as (rows, columns) or flat, and J in the order of `grid_edges`.
+
+    `columns` is `rows` by default. If `periodic`, the grid wraps round.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.ising_grid(3, coupling=0.5, ferromagnetic=True)  # 9 fields and 12 couplings
+    <MarkovNet 'Ising grid': 9 variables, 21 factors>
     """
     sites, edges = _grid(rows, columns, periodic)
     return _pairwise("Ising grid", sites, edges, None, field, coupling, ferromagnetic, _random(seed))
@@ -115,6 +138,10 @@ def potts_grid(
     """p(x) ~ exp(sum of h_i(x_i) + sum of J_ij [x_i = x_j]).
 
     The arguments are those of `ising_grid`, but an array of fields has a last axis of `states`.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.potts_grid(2, 3, states=4).factors[-1].table.shape
+    (4, 4)
     """
     sites, edges = _grid(rows, columns, periodic)
     rng = _random(seed)
@@ -135,6 +162,10 @@ def random_graph(
     """An Ising model, or with more states a Potts model, on round(size * degree / 2) random edges.
 
     If `regular`, every variable has exactly `degree` neighbours. The rest is as for `ising_grid`.
+
+    >>> import cortexbp as cb
+    >>> cb.generators.random_graph(10, degree=3, regular=True)  # 10 fields and 15 couplings
+    <MarkovNet 'random graph': 10 variables, 25 factors>
     """
     size, rng = checks.whole_number("size", size, least=1), _random(seed)
     degree = checks.number("degree", degree, least=0, most=size - 1)
@@ -157,6 +188,13 @@ def diagnostic(
 
     A finding has `parents` random diseases (by default 5), with strengths uniform between 0.2 and 0.95.
     Each disease is present with probability `prior`. The states are "absent" and "present".
+
+    A finding with no disease is present with probability `leak`.
+
+    >>> import cortexbp as cb
+    >>> net = cb.generators.diagnostic(diseases=20, findings=50, parents=3)
+    >>> len(net.variables), len(net.parents("f0"))
+    (70, 3)
     """
     diseases = checks.whole_number("diseases", diseases, least=1)
     findings, rng = checks.whole_number("findings", findings), _random(seed)
@@ -178,6 +216,7 @@ def _random(seed: int) -> np.random.Generator:
 
 
 def _require(variables: int, entries: float) -> None:
+    """Refuse a model that would pass the memory limit, before any of it is drawn."""
     memory.require(100.0 * variables + 24.0 * entries, "this model", "Make it smaller")
 
 
@@ -185,11 +224,12 @@ def _states(count: int | None, *tables: ArrayLike | None, default: int = 2, name
     """`count` if it is given, or else the last axis of the first table that is."""
     if count is not None:
         return checks.whole_number(name, count, least=1)
-    given = (np.atleast_1d(as_floats(table, "a table")).shape[-1] for table in tables if table is not None)
-    return next(given, default)
+    return max(1, next(((1, *apparent_shape(table))[-1] for table in tables if table is not None), default))
 
 
 def _rows(name: str, given: ArrayLike | None, count: int, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """The CPT given, which may be one for each of `count` steps, or else a random one."""
+    check_table_size(shape, name)
     drawn = rng.dirichlet(np.ones(shape[-1]), shape[:-1])  # Always, so that later tables keep their values.
     table = drawn if given is None else as_floats(given, name)
     if table.shape not in (shape, (count, *shape)):
@@ -229,6 +269,7 @@ def _pairwise(
     """One unary factor for each site, then one factor for each edge. With no `potts_states` it is Ising."""
     size, states = int(np.prod(sites)), potts_states or 2
     _require(size, size * states + (1 if ferromagnetic else len(edges)) * states**2)
+    check_table_size((states, states), "each edge's factor")
     field_rng, coupling_rng = rng.spawn(2)
     per_site = (states,) if potts_states else ()
     fields = _log_weights("field", field, [(size, *per_site), (*sites, *per_site)], field_rng)
@@ -252,6 +293,6 @@ def _log_weights(name: str, given: ArrayLike, shapes: list[tuple[int, ...]], rng
     if not values.ndim:
         return values * rng.uniform(-1, 1, shapes[0]) if rng and values else values
     if values.shape not in shapes:
-        wanted = " or ".join(map(str, dict.fromkeys(shapes)))
-        raise CortexBPError(f"{name} has shape {values.shape}; give a number or an array of shape {wanted}")
+        allowed = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise CortexBPError(f"{name} has shape {values.shape}; give a number or an array of shape {allowed}")
     return values.reshape(shapes[0])

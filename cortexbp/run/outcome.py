@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,13 @@ class Outcome(ABC):
     def beliefs(self) -> Beliefs:
         flat, impossible = np.asarray(self.array("beliefs")), np.asarray(self.array("impossible"))
         return Beliefs(self.evidence, flat, impossible, why_approximate(self.experiment))
+
+    def mark_impossible(self, trials: Bools) -> None:
+        """Mask further trials, whose evidence the exact engine has found impossible where the circuit could not."""
+        impossible = self.beliefs.impossible | trials
+        self.beliefs = replace(self.beliefs, flat=self.beliefs.flat * ~impossible[:, None], impossible=impossible)
+        for derived in ("statuses", "traces"):
+            vars(self).pop(derived, None)
 
     @cached_property
     def statuses(self) -> tuple[str, ...]:

@@ -49,6 +49,8 @@ def describe(outcome: Outcome, versions: dict[str, str]) -> Section:
         settings=Section({name: getattr(experiment, name) for name in SETTINGS}),
         results=Section(
             {name: outcome.array(name) for name in ARRAYS},
+            beliefs=outcome.beliefs.flat,
+            impossible=outcome.beliefs.impossible,
             final_likelihoods=outcome.evidence.likelihoods,
             interrupted=outcome.interrupted,
             kept_populations=outcome.kept,
