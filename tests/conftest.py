@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -18,3 +19,11 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the public models in ../shared/data are not here")
     return SHARED
+
+
+@pytest.fixture(autouse=True)
+def usual_ctrl_c():
+    """A process that was started in the background ignores Ctrl-C."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)

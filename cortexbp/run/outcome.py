@@ -39,7 +39,7 @@ class Outcome(ABC):
     evidence: Evidence  # in force at the end
     interrupted: bool
     extras: tuple[str, ...]  # the names that `extra` answers to
-    versions: dict[str, str] | None = None  # of the libraries that made a loaded run
+    versions: dict[str, str] | None  # of the libraries that made a loaded run
 
     @abstractmethod
     def array(self, name: str) -> NDArray[Any] | None:
@@ -133,7 +133,7 @@ class Simulated(Outcome):
     def __init__(self, position: driver.Position) -> None:
         self._position, self.experiment, self.interrupted = position, position.experiment, position.interrupted
         self._engine, self._states, self.extras = position.engine, position.states, self.experiment.supports.extras
-        self.evidence = self.experiment.history.at(position.time)
+        self.evidence, self.versions = self.experiment.history.at(position.time), None
         since = _joined(state.impossible_from for state in self._states)
         self._impossible, self._read = since < np.inf, dict[str, NDArray[Any] | None]()
         if not self.evidence.batch and self._impossible[0]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cortexbp as cb
-from cortexbp.engines.rate.kernels.loop import advance
+from cortexbp.engines.rate.kernels.main_loop import advance
 
 ASIA = cb.wire(cb.examples.asia())
 

@@ -10,7 +10,7 @@ import pytest
 import cortexbp as cb
 from cortexbp._util.compiling import within_range
 from cortexbp.engines.rate import chunks, setup
-from cortexbp.engines.rate.numbers import FACTOR_LANES, PLAIN, WIDE
+from cortexbp.engines.rate.number_types import EXTENDED, FACTOR_LANES, PLAIN
 
 
 def mixed_graph(shared_tables):
@@ -56,8 +56,8 @@ def test_every_kind_of_number_gives_the_same_run(monkeypatch, shared_tables, mod
     circuit = cb.wire(mixed_graph(shared_tables)).perturbed(perturb)
     protocol = [cb.Stimulus({3: 1, 120: [1, 2, 3]}, 0, 0.05), cb.Stimulus({3: 0}, 0.05)]
     runs = []
-    for numbers in (PLAIN, FACTOR_LANES, WIDE):
-        monkeypatch.setattr(setup.Setup, "numbers", numbers)
+    for numbers in (PLAIN, FACTOR_LANES, EXTENDED):
+        monkeypatch.setattr(setup.RateSetup, "numbers", numbers)
         runs.append(
             cb.simulate(
                 circuit,

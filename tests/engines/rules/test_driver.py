@@ -33,12 +33,12 @@ class Returning(cb.Rule):
 
 @shipped
 def test_a_trial_does_not_depend_on_its_batch(rule, monkeypatch):
-    monkeypatch.setattr("cortexbp.engines.rules.sweeping._ENTRIES_AT_ONCE", 200)
+    monkeypatch.setattr("cortexbp.engines.rules.engine._ENTRIES_AT_ONCE", 200)
     trials = [{"xray": "yes"}, NEVER, {}, {"dysp": [0.2, 0.7]}, {"smoke": "no", "dysp": "yes"}]
     batch = cb.simulate(ASIA, trials, rule=rule, record="beliefs")
     assert batch.statuses == ("converged", "impossible", "converged", "converged", "converged")
     assert not batch.beliefs.flat[1].any()
-    assert not batch.traces.beliefs[1].any()
+    assert batch.traces.beliefs[1].isnull().all()
     for at in (0, 2, 3, 4):
         alone = cb.simulate(ASIA, trials[at], rule=rule)
         np.testing.assert_allclose(batch.beliefs.flat[at], alone.beliefs.flat[0], rtol=1e-12)
@@ -121,7 +121,7 @@ def test_ctrl_c_keeps_the_sweeps_that_were_done():
     with pytest.raises(cb.Interrupted) as stop:
         cb.simulate(PAIR, rule=Returning(step), record="beliefs")
     run = stop.value.run
-    assert run.summary == "interrupted; unsettled after 3 sweeps"
+    assert run.summary.startswith("interrupted; unsettled after 3 sweeps;")
     assert run.trace("a")[-1, 0] == run.beliefs["a"]["0"] == pytest.approx(8 / 9)
 
 
@@ -146,10 +146,11 @@ def test_a_faulty_rule_is_told_what_it_did(make, message):
     [
         ({"rule": cb.MeanField}, "must be an object"),
         ({"mode": "max"}, "no max mode"),
-        ({"perturb": cb.Gain(2)}, "perturbations"),
+        ({"perturb": cb.Echo(1)}, "leaves no message out"),
+        ({"perturb": cb.Lesion("a->b", "silent", start=1)}, "must sum to 1"),
         ({"record": "messages"}, "no messages"),
         ({"record": cb.Record(sends=True)}, "no messages or sends"),
-        ({"initial": np.ones(4)}, "no messages to start from"),
+        ({"initial": np.ones(3)}, "initial beliefs need shape"),
         ({"duration": 0.001}, "less than one sweep_time"),
         ({"duration": 1e12, "record": "beliefs"}, "recording"),
     ],

@@ -132,8 +132,8 @@ def test_impossible_evidence_raises_or_is_marked():
         ({"record": cb.Record(sends=True)}, "sends"),
         ({"record": cb.Record(every=1e-5)}, "every"),
         ({"perturb": cb.Noise(0.1)}, "rate units"),
-        ({"perturb": cb.Lesion("W->R", goes="silent", start=0.5)}, "silence all of"),
-        ({"perturb": [cb.Clamp("R", {"no": 0.2}), cb.Stimulate("R", "yes", add=1)]}, "hold some units"),
+        ({"perturb": cb.Lesion("W->R", goes="silent", start=0.5)}, "silences a whole"),
+        ({"perturb": [cb.Clamp("R", {"no": 0.2}), cb.Stimulate("R", "yes", add=1)]}, "some units are held"),
         ({"duration": 1e-4}, "shorter than one step"),
         ({"neurons": cb.LIF(readout=3), "duration": 1}, "shorter than readout"),
         ({"neurons": cb.LIF(potentials="rain")}, "unknown population"),
@@ -141,7 +141,7 @@ def test_impossible_evidence_raises_or_is_marked():
     ],
 )
 def test_what_makes_no_sense_is_refused_before_building(options, words, monkeypatch):
-    monkeypatch.setattr("cortexbp.engines.spiking.driver.Session", None)
+    monkeypatch.setattr("cortexbp.engines.spiking.engine.BlockNetwork", None)
     with pytest.raises(cb.CortexBPError, match=words):
         spiking(WET, **options)
 

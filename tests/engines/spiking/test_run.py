@@ -4,12 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 import cortexbp as cb
-from cortexbp.engines.spiking.decoding import nearest_distributions
+from cortexbp.engines.spiking.decoding import without_noise_floor
 
 CIRCUIT = cb.wire(cb.examples.sprinkler())
 WET = {"W": "yes"}
@@ -78,9 +75,8 @@ def test_neo_trains(run):
     assert float(trains[0].t_stop) == 2
 
 
-def test_a_run_is_rebuilt_from_its_spikes(run):
-    rebuilt = cb.SpikingRun(*pickle.loads(pickle.dumps((run.experiment, run.spikes))))
-    assert repr(rebuilt) == repr(run)
+def test_a_run_survives_pickling(run):
+    assert repr(pickle.loads(pickle.dumps(run))) == repr(run)
 
 
 def test_poisson_counts_and_their_uncertainty():
@@ -112,22 +108,21 @@ def test_a_resumed_run_equals_an_unbroken_one():
     assert np.array_equal(resumed.spikes.neuron, whole.spikes.neuron)
 
 
-def test_a_changed_network_is_not_resumed_as_if_it_were_plain():
-    network = cb.SpikingNetwork(CIRCUIT, WET, duration=0.1)
+def test_a_changed_network_is_never_resumed_as_if_it_were_plain():
+    network = cb.SpikingNetwork(CIRCUIT, WET, duration=0.2, seed=1)
     network.groups["axons"].active = False
-    with pytest.raises(cb.CortexBPError, match="cannot be repeated"):
-        network.run().resume(duration=0.1)
+    first = network.run(0.1)
+    with pytest.raises(cb.CortexBPError, match="not at hand"):
+        pickle.loads(pickle.dumps(first)).resume(duration=0.1)
+    assert first.resume(duration=0.3).beliefs["R"]["yes"] == pytest.approx(0.02, abs=0.005)  # Its prior: it is cut off.
+    with pytest.raises(cb.CortexBPError, match="has gone on since"):
+        first.resume(duration=0.1)
 
 
-@given(arrays(float, 7, elements=st.floats(-2, 2)))
-def test_projection_on_the_simplex_is_the_nearest_distribution(values):
-    projected = nearest_distributions(values, np.array([0, 5, 7]))
-    for part in (slice(5), slice(5, 7)):
-        point, gap = projected[part], values[part] - projected[part]
-        assert point.sum() == pytest.approx(1)
-        assert point.min() >= 0
-        # No step towards a corner comes closer.
-        assert gap.max() <= gap @ point + 1e-9
+def test_values_within_the_noise_become_zero():
+    values = np.array([0.9, 0.1, -0.02, 0.025, 0.04, 0.001, 0.999, -0.3, 0.2])
+    kept = without_noise_floor(values, np.array([0, 5, 7, 9]))
+    assert kept.tolist() == [0.9, 0.1, 0, 0, 0.04, 0.001, 0.999, 0, 0.2]
 
 
 @pytest.mark.parametrize(("last", "cut", "impossible"), [(0, False, False), (1, False, True), (1, True, False)])

@@ -1,7 +1,9 @@
-import json
 import shutil
-from dataclasses import dataclass
-from inspect import signature
+import signal
+import subprocess
+import sys
+import zipfile
+from dataclasses import fields
 from pathlib import Path
 
 import h5py
@@ -9,19 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cortexbp.io.runfile.packing import known_classes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cortexbp as cb
-from cortexbp.circuit.wiring import Wiring
-from cortexbp.run.experiment import Experiment
+from cortexbp.io.runfile.values import OPTIONS
+from tests.io.runfile.kinds import ASIA, PROTOCOL, RATES, RUNS, SEEN, SPRINKLER, TRIALS, Sharpen, readings
 from tests.support import random_loopy
 
 # Sprinkler, W=yes throughout and S=yes from 0.05 s, Sync(0.25), C->R lesioned, seed 7.
 FORMAT_1 = Path(__file__).with_name("format-1.nc")
-SPRINKLER, ASIA = cb.wire(cb.examples.sprinkler()), cb.wire(cb.examples.asia())
-SEEN = {"xray": "yes", "dysp": "yes"}
 
 
 def reloaded(run, folder):
@@ -43,47 +42,57 @@ def assert_same(loaded, run):
     assert loaded.traces is None if run.traces is None else loaded.traces.identical(run.traces)
 
 
-def gated():
-    causes = [f"cause {n}" for n in range(8)]
-    cpts = [cb.CPT(name, [], [0.9, 0.1]) for name in causes] + [cb.NoisyOr("effect", dict.fromkeys(causes, 0.7), 0.01)]
-    return cb.wire(cb.BayesNet(dict.fromkeys([*causes, "effect"], ("no", "yes")), cpts))
+def assert_readings(run, expected):
+    found = readings(run)
+    for name, values in expected.items():
+        if values.dtype.kind == "f":  # Rates are stored as logarithms.
+            np.testing.assert_allclose(np.nan_to_num(found[name]), np.nan_to_num(values), 1e-13, 0, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], values, err_msg=name)
 
 
-PERTURBED = [
-    cb.Lesion(cb.Select(direction="down"), "frozen", start=0.02, stop=0.04),
-    cb.Noise(0.01),
-    cb.WeightNoise(0.1, ["W->R", "W->S"]),
-    cb.Clamp("C", {"yes": 0.25}),
-    cb.SetWeights("C->R", np.array([[0.5, 0.5], [0.1, 0.9]])),
-]
-PROTOCOL = cb.Protocol(cb.Stimulus({"W": "yes"}, 0.02, 0.08, ramp=0.02), cb.Prior({"R": [0.5, 0.5]}, 0.05))
-TRIALS = pd.DataFrame({"either": ["yes", "yes"], "lung": ["no", "yes"], "tub": ["no", None]}, index=["a", "b"])
-RUNS = {
-    "plain": lambda: cb.simulate(ASIA, SEEN),
-    "max": lambda: cb.simulate(ASIA, SEEN, mode="max", record="all"),
-    "some recorded": lambda: cb.simulate(ASIA, SEEN, record=cb.Record(["lung", "tub", "xray->either"], every=0.02)),
-    "random start": lambda: cb.simulate(ASIA, SEEN, schedule=cb.RandomOrder(0.3), initial="random", max_sweeps=3),
-    "warm start": lambda: cb.simulate(ASIA, initial=cb.simulate(ASIA, SEEN), max_sweeps=1, seed=2**70),
-    "batch": lambda: cb.simulate(ASIA, TRIALS, record="beliefs"),
-    "protocol": lambda: cb.simulate(SPRINKLER, PROTOCOL, perturb=PERTURBED, duration=0.1, record="beliefs"),
-    "function": lambda: cb.simulate(SPRINKLER, cb.Stimulus(lambda t: {"W": [1, 1 + t]}), duration=0.03),
-    "resumed": lambda: cb.simulate(ASIA, duration=0.03, record="beliefs").resume(SEEN, duration=0.05),
-    "gate": lambda: cb.simulate(gated(), {"effect": "yes"}, record="beliefs"),
-    "gate in max mode": lambda: cb.simulate(gated(), {"effect": "yes"}, mode="max"),
-    "clusters": lambda: cb.simulate(cb.wire(cb.examples.asia(), clusters=True), SEEN, record="all"),
-    "budget": lambda: cb.simulate(cb.wire(cb.generators.ising_grid(4), budget=2), record="all"),
-    "no messages": lambda: cb.simulate(cb.wire(cb.FactorGraph({"a": 3}, [((), 2.0)])), record="all"),
-}
-
-
-@pytest.mark.parametrize("make", RUNS.values(), ids=RUNS)
-def test_a_run_loads_saves_again_and_repeats(make, tmp_path):
-    run = make()
+@pytest.mark.parametrize("kind", RUNS)
+def test_a_run_loads_and_saves_again(kind, tmp_path):
+    run = RUNS[kind]()
     loaded = reloaded(reloaded(run, tmp_path), tmp_path)
+    assert type(loaded) is type(run)
     assert_same(loaded, run)
-    np.testing.assert_equal(loaded.messages, run.messages)
-    assert loaded.experiment.schedule == run.experiment.schedule
-    np.testing.assert_array_equal(cb.rerun(loaded).beliefs.flat, run.beliefs.flat)
+    assert_readings(loaded, readings(run))
+    if kind in RATES:
+        np.testing.assert_array_equal(cb.rerun(loaded).beliefs.flat, run.beliefs.flat)
+
+
+@pytest.mark.parametrize("kind", RUNS)
+def test_every_kind_of_run_that_the_first_release_saved_opens_whole(kind, tmp_path):
+    with zipfile.ZipFile(FORMAT_1.with_suffix(".zip")) as archive:
+        run, expected = cb.load(archive.extract(f"{kind}.nc", tmp_path)), dict(np.load(archive.open(f"{kind}.npz")))
+    assert run.versions["cortexbp"] == "0.1.0"
+    if run.impossible.any():  # An impossible trial's were leftovers, and are now missing values.
+        expected.pop("messages", None)
+    assert_readings(run, expected)
+    assert_readings(reloaded(run, tmp_path), expected)
+    if kind in RATES:
+        np.testing.assert_allclose(cb.rerun(run).beliefs.flat, run.beliefs.flat, atol=1e-12)
+    if kind not in ("function", "own perturbation", "own rule", "interrupted"):
+        assert np.max(run.resume(duration=0.02).time) == pytest.approx(np.max(run.time) + 0.02)
+
+
+def test_the_schema_has_every_argument_of_every_public_option():
+    bases = cb.Schedule, cb.Perturbation, cb.Rule, cb.Stimulus, cb.Frames, cb.Protocol, cb.Record, cb.Select
+    kinds = [kind for kind in vars(cb).values() if isinstance(kind, type) and kind not in bases[:3]]
+    options = {kind for kind in kinds if issubclass(kind, (*bases, cb.LIF, cb.PoissonNeurons))}
+    assert {kind: set(stored.split()) for kind, stored in OPTIONS.values()} == {
+        kind: {field.name for field in fields(kind)} for kind in options
+    }
+    assert all(getattr(cb, name) is kind for name, (kind, _) in OPTIONS.items())
+
+
+def test_labels_are_kept(tmp_path):
+    table = TRIALS.assign(subject=["s1", "s2"], rt=[0.4, None], sweeps=[pd.Period("2020"), 1])
+    run = cb.simulate(ASIA, table)
+    assert reloaded(run, tmp_path).to_frame()[["subject", "rt"]].equals(run.to_frame()[["subject", "rt"]])
+    with xr.open_dataset(tmp_path / "run.nc") as data:
+        assert (data.subject.values.tolist(), data.rt[0], data.label_sweeps[0]) == (["s1", "s2"], 0.4, "2020")
 
 
 @settings(max_examples=8)
@@ -149,13 +158,6 @@ def test_tables_in_protocols_and_weights_are_kept(seen, tmp_path):
 
 
 def test_a_users_own_class_is_named_and_never_run(tmp_path):
-    @dataclass(frozen=True)
-    class Sharpen(cb.Perturbation):
-        power: float
-
-        def apply(self, effects, naming, rng):
-            effects.gain[:] *= self.power
-
     run = cb.simulate(SPRINKLER, {"W": "yes"}, perturb=Sharpen(2, stop=1), duration=0.05, record="beliefs")
     loaded = reloaded(reloaded(run, tmp_path), tmp_path)
     assert_same(loaded, run)
@@ -202,13 +204,6 @@ def test_a_file_of_format_1_still_loads(tmp_path):
     assert reloaded(run, tmp_path).versions == run.versions
 
 
-def test_every_class_still_takes_the_fields_that_format_1_stores():
-    """A renamed field, or a new one with no default, would shut users out of their files."""
-    classes = known_classes() | {"Wiring": Wiring, "Experiment": Experiment}
-    for name, stored in json.loads(FORMAT_1.with_name("format-1-fields.json").read_text()).items():
-        signature(classes[name]).bind(**dict.fromkeys(stored))
-
-
 def test_a_file_of_spikes_in_clusters_and_relays_still_loads():
     run = cb.load(FORMAT_1.with_name("format-1-spikes.nc"))  # `gated` in clusters, effect=yes, LIF(pool=2), 0.1 s
     assert (run.circuit.clusters, len(run.model.gates), run.neurons) == (True, 1, cb.LIF(pool=2))
@@ -236,7 +231,7 @@ def test_a_version_that_wires_in_another_way_reads_the_whole_run(kind, tmp_path,
 def test_a_version_with_another_decoder_keeps_the_saved_beliefs(tmp_path, monkeypatch):
     run = cb.simulate(SPRINKLER, neurons=cb.LIF(pool=5), duration=0.1)
     run.save(tmp_path / "run.nc")
-    monkeypatch.setattr("cortexbp.engines.spiking.decoding.nearest_distributions", lambda values, _: 0 * values)
+    monkeypatch.setattr("cortexbp.engines.spiking.decoding.without_noise_floor", lambda values, _: 0 * values)
     assert_same(loaded := cb.load(tmp_path / "run.nc"), run)
     np.testing.assert_array_equal(loaded.uncertainty.flat, run.uncertainty.flat)
 
@@ -245,7 +240,7 @@ def test_a_wiring_that_points_outside_itself_is_refused(tmp_path):
     run = cb.simulate(cb.wire(cb.examples.asia()), SEEN)
     assert run.log_evidence < 0
     group = run.circuit.wiring.groups[0]
-    object.__setattr__(group, "branches", group.branches + 1)
+    object.__setattr__(group, "entries", group.branches + 1)
     with pytest.raises(cb.CortexBPError, match="does not fit"):
         reloaded(run, tmp_path)
 
@@ -273,7 +268,7 @@ def test_damage_is_refused_or_harmless(tmp_path):
 def test_other_files_get_a_clear_error(tmp_path):
     shutil.copy(FORMAT_1, tmp_path / "newer.nc")
     with h5py.File(tmp_path / "newer.nc", "r+") as file:
-        file.attrs["cortexbp_format"] = 2
+        file.attrs["cortexbp_format"] = 3
     xr.Dataset({"rain": ("day", [1.0])}).to_netcdf(tmp_path / "weather.nc", engine="h5netcdf")
     xr.load_dataset(FORMAT_1).to_netcdf(tmp_path / "copy.nc", engine="h5netcdf")
     (tmp_path / "text.nc").write_text("network asia {}")
@@ -284,16 +279,38 @@ def test_other_files_get_a_clear_error(tmp_path):
             cb.load(tmp_path / f"{name}.nc")
 
 
-def test_a_failed_save_loses_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["run.nc", "run.nwb"])
+def test_a_full_disk_is_an_error_and_loses_nothing(name, tmp_path):
+    pytest.importorskip("resource")
+    (tmp_path / name).write_text("old")
+    script = f"""
+import resource, cortexbp as cb, xarray, pynwb, neo
+run = cb.simulate(cb.wire(cb.generators.ising_grid(5)), record="beliefs", duration=0.5)
+run.summary
+resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, -1))
+try:
+    (cb.Run.save if {name!r} == "run.nc" else cb.write_nwb)(run, {name!r})
+except cb.CortexBPError as error:
+    print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.startswith(f"cannot write {name}")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "old")]
+
+
+def test_ctrl_c_while_saving_is_raised_and_loses_nothing(tmp_path, monkeypatch):
     run, write = reloaded(cb.simulate(ASIA, SEEN), tmp_path), xr.Dataset.to_netcdf
 
-    def disk_fills(self, path, **options):
-        if "group" in options:
-            raise OSError(28, "No space left on device")
-        return write(self, path, **options)
+    def pressed_inside_hdf5(*arguments, **options):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:  # as its callbacks do
+            assert "group" not in options
+        monkeypatch.setattr(xr.Dataset, "to_netcdf", write)
+        return write(*arguments, **options)
 
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", disk_fills)
-    with pytest.raises(cb.CortexBPError, match="No space left"):
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", pressed_inside_hdf5)
+    with pytest.raises(KeyboardInterrupt):
         cb.simulate(ASIA).save(tmp_path / "run.nc")
     with pytest.raises(cb.CortexBPError, match=r"must end in \.nc"):
         run.save(tmp_path / "asia.bif")
