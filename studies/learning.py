@@ -35,7 +35,7 @@ def check_counting(study: Study, start: cb.BayesNet, data: "pd.DataFrame") -> No
             seen = counts.sum(axis=-1) > 0
             frequencies = counts[seen] / counts[seen].sum(axis=-1, keepdims=True)
             worst = max(worst, np.abs(learned.cpt(name)[seen] - frequencies).max())
-        study.claim(f"on complete data {title} gives the counted frequencies to 1e-12", worst < 1e-12, float(worst))
+        study.claim(f"on complete data {title} gives the counted frequencies to 1e-6", worst < 1e-6, float(worst))
 
 
 def per_iteration(learn: Callable[[int], cb.BayesNet]) -> tuple[float, cb.BayesNet]:
@@ -87,6 +87,7 @@ def run(study: Study) -> None:
     fits = {"EM": cb.fit(start, data, restarts=2, seed=0), "Hebbian": cb.fit(start, data, rule=cb.Hebbian())}
     fall = max(float(-np.diff(curve).min()) for curve in fits["EM"].curves)
     study.claim("with exact expectations the likelihood never falls", fits["EM"].exact and fall < 1e-12, -fall)
+    study.claim("EM goes on until its tables stop moving", fits["EM"].status == "converged", fits["EM"].summary)
     best = cb.log_likelihood(truth, held_out)
     for title, fit in fits.items():
         reached = cb.log_likelihood(fit.model, held_out)

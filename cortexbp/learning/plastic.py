@@ -13,7 +13,7 @@ from cortexbp.circuit.clusters import cluster_wiring, exact_wiring, loop_count
 from cortexbp.circuit.naming import Naming
 from cortexbp.circuit.plain import plain_wiring
 from cortexbp.circuit.wiring import Wiring
-from cortexbp.learning.tables import Tables
+from cortexbp.learning.cpts import FlatCPTs
 from cortexbp.model import BayesNet, Evidence
 from cortexbp.simulation import simulate
 
@@ -29,12 +29,16 @@ _MOST_FACTORS_FOR_A_BUDGET = 10_000
 _MOST_LOOPY_SWEEPS = 200
 
 
-class Choice(NamedTuple):
+class CircuitChoice(NamedTuple):
+    """The arguments of `fit` that choose the circuit."""
+
     clusters: bool | None = None
     budget: float | None = None
 
 
 class Response(NamedTuple):
+    """What the circuit makes of some rows of data."""
+
     counts: Floats  # (sums, entries)
     log_likelihoods: Floats  # (rows,)
     settled: Bools  # (rows,)
@@ -43,7 +47,7 @@ class Response(NamedTuple):
 class PlasticCircuit:
     """A *synapse* is a branch of a factor, or the bias of a node's unit. Its weight is a product of table entries."""
 
-    def __init__(self, tables: Tables, reach: Floats, choice: Choice, observed: Bools, rows: int) -> None:
+    def __init__(self, tables: FlatCPTs, reach: Floats, choice: CircuitChoice, observed: Bools, rows: int) -> None:
         """`reach` is zero only at entries that will stay so. `observed` marks the variables that all `rows` give."""
         from scipy.sparse import csr_array
 
@@ -54,25 +58,29 @@ class PlasticCircuit:
         self.wiring = wiring = plain if self.exact or choice.clusters is False else _clustered(net, plain, choice, rows)
         self.exact = self.exact or not loop_count(wiring)
         self._firsts = offsets_of([len(group.factors) * len(group.branches) for group in wiring.groups])
-        pairs = [*self._biases(tables), *(self._plain(tables) if wiring is plain else self._held(tables))]
+        # Each of these yields pairs (synapses, the entry that is a factor of each one's weight).
+        pairs = [
+            *self._biases(tables),
+            *(self._plain_branches(tables) if wiring is plain else self._cluster_branches(tables)),
+        ]
         synapses, entries = (np.concatenate([part.ravel() for part in side]) for side in zip(*pairs, strict=True))
         shape = int(self._firsts[-1]) + net.variables.units, len(tables)
         self._entries = csr_array((np.ones(len(synapses)), (synapses, entries)), shape)
 
-    def _biases(self, tables: Tables) -> Iterator[tuple[Ints, Ints]]:
+    def _biases(self, tables: FlatCPTs) -> Iterator[tuple[Ints, Ints]]:
         for block in self._net.blocks:
             if block.arity == 1:
                 units = self._net.variables.offsets[block.scopes] + np.arange(block.tables.shape[1])
                 yield self._firsts[-1] + units, tables.cells(block)
 
-    def _plain(self, tables: Tables) -> Iterator[tuple[Ints, Ints]]:
+    def _plain_branches(self, tables: FlatCPTs) -> Iterator[tuple[Ints, Ints]]:
         children = self.wiring.edge_node[self.wiring.first_edge[1:] - 1]
         for group, first in zip(self.wiring.groups, self._firsts, strict=False):
-            its = children[group.factors]
-            cells = np.ravel_multi_index(tuple(group.branches.T), self._net.table(its[0]).shape)
-            yield first + np.arange(len(its) * len(cells)), tables.starts[its][:, None] + cells
+            owners = children[group.factors]
+            cells = np.ravel_multi_index(tuple(group.branches.T), self._net.table(owners[0]).shape)
+            yield first + np.arange(len(owners) * len(cells)), tables.starts[owners][:, None] + cells
 
-    def _held(self, tables: Tables) -> Iterator[tuple[Ints, Ints]]:
+    def _cluster_branches(self, tables: FlatCPTs) -> Iterator[tuple[Ints, Ints]]:
         wiring = self.wiring
         firsts = np.empty(wiring.factors, dtype=np.int64)
         for group, first in zip(wiring.groups, self._firsts, strict=False):
@@ -83,6 +91,7 @@ class PlasticCircuit:
             yield firsts[home] + np.arange(len(cells)), tables.starts[child] + cells
 
     def with_tables(self, vector: Floats) -> Circuit:
+        """The circuit whose weights come from these tables."""
         *weights, biases = np.split(self._entries @ log(vector), self._firsts[1:])
         groups = tuple(
             replace(group, weights=np.exp(logs).reshape(1, len(group.factors), -1))
@@ -109,7 +118,8 @@ class PlasticCircuit:
         return Response(counts, np.asarray(run.per_trial("log_evidence")), np.asarray(run.per_trial("converged")))
 
 
-def _clustered(net: BayesNet, plain: Wiring, choice: Choice, rows: int) -> Wiring:
+def _clustered(net: BayesNet, plain: Wiring, choice: CircuitChoice, rows: int) -> Wiring:
+    """The circuit for a network with loops: exact clusters if asked for or cheap, or else an approximation."""
     if choice.clusters or choice.budget is not None:
         return cluster_wiring(net, choice.budget)
     cheap = max(_CHEAP_RATIO * plain.weight_count, min(_CHEAP_WEIGHTS, _CHEAP_WEIGHTS_TIMES_ROWS / rows))

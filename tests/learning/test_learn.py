@@ -55,7 +55,7 @@ def test_complete_data_gives_counted_frequencies(rule, pseudocount):
     for name in ASIA.variables:
         counts = np.full(ASIA.cpt(name).shape, float(pseudocount))
         np.add.at(counts, tuple(data[v].map(ASIA.variables[v].index) for v in (*ASIA.parents(name), name)), 1)
-        assert fit.model.cpt(name) == pytest.approx(counts / counts.sum(axis=-1, keepdims=True), abs=1e-12)
+        assert fit.model.cpt(name) == pytest.approx(counts / counts.sum(axis=-1, keepdims=True), abs=1e-6)
     assert fit.log_likelihood == pytest.approx(cb.log_likelihood(fit.model, data))
 
 
@@ -71,8 +71,8 @@ def test_one_step_matches_enumeration(seed, pseudocount):
     )
     assert fit.curve == pytest.approx([before, enumerated_counts(fit.model, rows)[1]])
     assert cb.log_likelihood(start, rows) == pytest.approx(before)
-    for name, its in counts.items():
-        expected = (its + pseudocount) / (its + pseudocount).sum(axis=-1, keepdims=True)
+    for name, count in counts.items():
+        expected = (count + pseudocount) / (count + pseudocount).sum(axis=-1, keepdims=True)
         assert fit.model.cpt(name) == pytest.approx(expected, abs=1e-12)
 
 
@@ -89,7 +89,7 @@ def test_the_likelihood_never_falls(seed):
 def test_a_dwindling_entry_stops_short_of_zero():
     rows = [{"a": 0, "b": 0}] * 9 + [{"a": 0}, {"a": 1, "b": 1}]
     fit = cb.fit(COIN, rows, max_iterations=30, tol=0)
-    assert fit.model.cpt("b") == pytest.approx(np.array([[1 - 1e-7, 1e-7], [0, 1]]), abs=1e-15)
+    assert fit.model.cpt("b") == pytest.approx(np.array([[1 - 1e-7, 1e-7], [1e-7, 1 - 1e-7]]), abs=1e-15)
     assert np.diff(fit.curve).min() > -1e-14
     assert cb.learn(COIN, rows[::-1] + rows[:1] * 900, rule=cb.Hebbian(0.9, 1000)).cpt("b")[0, 1] == 1e-7
 
@@ -212,7 +212,9 @@ def test_a_noisy_or_stays_a_gate_and_learns_its_strengths():
 
 def test_approximate_counts_are_named_as_such():
     data = cb.sample(ASIA, 50, seed=0, missing=0.3)
-    assert "approximate" in cb.fit(ASIA, data, clusters=False, max_iterations=1).summary
+    loopy = cb.fit(ASIA, data, clusters=False, max_iterations=1)
+    assert (loopy.approximate, cb.fit(ASIA, data, max_iterations=1).approximate) == ("the circuit has loops", "")
+    assert "approximate: the circuit has loops" in loopy.summary
     with pytest.warns(UserWarning, match="approximate"):
         cb.learn(ASIA, data, clusters=False, max_iterations=1)
     with warnings.catch_warnings(action="error"):  # The one loop is open where smoke is always given.

@@ -9,14 +9,14 @@ from cortexbp._util.arrays import Floats, Ints, log
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.clusters.feasible import strides_of
 from cortexbp.errors import ImpossibleEvidence
+from cortexbp.learning.cpts import FlatCPTs
 from cortexbp.learning.data import Data, in_chunks
-from cortexbp.learning.plastic import Choice, PlasticCircuit, Response
-from cortexbp.learning.tables import Tables
+from cortexbp.learning.plastic import CircuitChoice, PlasticCircuit, Response
 
-_WIRING_SHARE = 1e-3
+_WIRING_SHARE = 1e-3  # The circuit is wired from tables this far toward flat, so that no branch is lost to underflow.
 
 
-class Step(NamedTuple):
+class Estimate(NamedTuple):
     """Some tables, and how the data fares under them."""
 
     vector: Floats
@@ -26,14 +26,20 @@ class Step(NamedTuple):
     online: Floats | None = None  # (rows,): in the pass that led here, each one's ln P as it arrived
 
 
-class Counter:
-    """A row that gives every variable has beliefs of 0 and 1, and is counted as it stands. The rest need the circuit.
+class EStep:
+    """The E step. A row that gives every variable is `direct`: it is counted as it stands. The rest need the circuit.
 
-    `report` is told what share of the data each piece of work was.
+    `smooth` says that the zeros of `start` may rise. `report` is told the share of the data in each piece of work.
     """
 
     def __init__(
-        self, tables: Tables, data: Data, start: Floats, smooth: bool, choice: Choice, report: Callable[[float], None]
+        self,
+        tables: FlatCPTs,
+        data: Data,
+        start: Floats,
+        smooth: bool,
+        choice: CircuitChoice,
+        report: Callable[[float], None],
     ) -> None:
         self.tables, self.data, self.report = tables, data, report
         hidden = len(tables.net.variables) - len(data.variables)
@@ -44,7 +50,7 @@ class Counter:
             weights = data.weights[rows].repeat(len(data.variables))
             self._direct_counts += np.bincount(self._cells(rows).ravel(), weights, len(tables))
         if len(self._inferred):
-            reach = tables.blended(start, ((start > 0) | (tables.open & smooth)).astype(float), _WIRING_SHARE)
+            reach = tables.blended(start, ((start > 0) | (tables.free & smooth)).astype(float), _WIRING_SHARE)
             observed = np.pad((data.states[self._inferred] >= 0).all(axis=0), (0, hidden))
             self._plastic = PlasticCircuit(tables, reach, choice, observed, len(self._inferred))
 
@@ -80,7 +86,7 @@ class Counter:
                 counts += more
         return Response(counts, logs, settled)
 
-    def step(self, vector: Floats) -> Step:
+    def evaluate(self, vector: Floats) -> Estimate:
         """Over all the data. Raises `ImpossibleEvidence` if a row has probability zero."""
         data, counts, unsettled = self.data, self._direct_counts.copy(), 0
         total = float(counts[counts > 0] @ log(vector[counts > 0]))
@@ -96,7 +102,7 @@ class Counter:
                 total += float(data.weights[rows] @ response.log_likelihoods)
                 unsettled += int(data.weights[rows] @ ~response.settled)
                 self.report(len(rows) / len(self._inferred))
-        return Step(vector, counts, total / len(data), unsettled)
+        return Estimate(vector, counts, total / len(data), unsettled)
 
     def _require_possible(self, rows: Ints, logs: Floats) -> None:
         if (impossible := logs == -np.inf).any():

@@ -1,36 +1,43 @@
-"""All of a network's CPTs as one vector, in which shared tables appear once."""
+"""All of a network's CPTs as one vector, in which shared tables appear once.
 
-from collections.abc import Iterable, Sequence
+An *entry* is one probability P(x | u), and a *row* is the entries for one joint state u of the parents.
+A noisy gate is learned as small tables: each parent, and the leak, gets a hidden *proposal* for the child's state,
+and the child takes the strongest proposal.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
 from cortexbp.errors import CortexBPError
-from cortexbp.learning.gates import closed, opened
-from cortexbp.model import BayesNet
-from cortexbp.model.factors import Block
+from cortexbp.model import BayesNet, Variables
+from cortexbp.model.factors import Block, blocks_of
+from cortexbp.model.gates import Gate
 from cortexbp.model.variables import Name
 
 Names = Name | Iterable[Name]
 Shared = bool | Iterable[Names]
-# An entry that dwindles stops here. Going on fits the data no better, and makes new rows all but impossible.
-FLOOR = 1e-7
+# A falling entry stops here, since at zero it would make new cases impossible. The entries of a long row stop lower,
+# so that together they take at most _ROW_FLOOR from the counted frequencies.
+_FLOOR, _ROW_FLOOR = 1e-7, 9e-7
 
 
-class Tables:
+class FlatCPTs:
     """The vector lists tables row by row; `rows` (rows + 1,) cuts it. Variable i's table begins at `starts[i]`."""
 
     def __init__(self, model: BayesNet, frozen: Names = (), shared: Shared = False) -> None:
         self.model, fixed = model, _positions(model, frozen, "frozen")
-        self.net, self._proposals = opened(model, fixed)
+        self.net, self._proposals = _without_gates(model, fixed)
         sizes, count = self.net.variables.cardinalities, len(self.net.variables)
         self._entries = np.empty(count, dtype=np.int64)
         for block in self.net.blocks:
             self._entries[block.ids] = block.tables[0].size
         plastic, proposal = np.arange(count) < len(model.variables), np.zeros(count, dtype=bool)
         plastic[[*fixed, *(gate.scope[-1] for gate in model.gates)]] = False
-        proposal[[variable for its in self._proposals.values() for variable in its]] = True
+        proposal[[variable for added in self._proposals.values() for variable in added]] = True
         owners, self._table_of = np.unique(_owners(model, shared, plastic), return_inverse=True)
         self._offsets = offsets_of(self._entries[owners])
         self.starts: Ints = self._offsets[self._table_of]
@@ -42,7 +49,8 @@ class Tables:
         self.given /= self.copies
         self.plastic: Bools = per_unit((plastic | proposal)[owners], self._offsets)
         # The entries that may come to be above zero. A gate's zeros are its form.
-        self.open: Bools = self.plastic & ((self.given > 0) | ~per_unit(proposal[owners], self._offsets))
+        self.free: Bools = self.plastic & ((self.given > 0) | ~per_unit(proposal[owners], self._offsets))
+        self.floor = per_unit(np.minimum(_FLOOR, _ROW_FLOOR / np.diff(self.rows)), self.rows)
 
     def __len__(self) -> int:
         return len(self.given)
@@ -51,9 +59,9 @@ class Tables:
         """(F, entries): where a block's tables lie in the vector."""
         return np.asarray(self.starts[block.ids][:, None] + np.arange(block.tables[0].size))
 
-    def entries_of(self, variables: Bools) -> Bools:
-        """Which entries belong to the tables of the marked variables."""
-        return per_unit(np.bincount(self._table_of, variables) > 0, self._offsets)
+    def per_entry(self, values: Floats | Bools) -> Floats:
+        """(variables,) to (entries,). A shared table gets the mean over its variables."""
+        return np.asarray(per_unit(np.bincount(self._table_of, values), self._offsets) / self.copies)
 
     def totals(self, values: Floats) -> Floats:
         """The sum of each entry's row: (..., entries) to the same."""
@@ -65,12 +73,13 @@ class Tables:
         return np.where(self.plastic & (totals > 0), counts / np.where(totals > 0, totals, 1), self.given)
 
     def floored(self, vector: Floats, before: Floats) -> Floats:
-        """With no entry below FLOOR, unless it was `before`.
+        """With no entry below `floor`, unless it was `before`, or is zero both here and in the model.
 
         Of the rows that keep to this bound, these fit the counts best. The old rows kept to it too, so a step of
         EM still can't lower the likelihood.
         """
-        if not (low := vector < (floor := np.minimum(before, FLOOR))).any():
+        floor = np.minimum(before, self.floor) * ((self.given > 0) | (vector > 0))
+        if not (low := vector < floor).any():
             return vector
         return np.where(low, floor, vector * (1 - self.totals(low * floor)) / (1 - self.totals(low * vector)))
 
@@ -87,15 +96,18 @@ class Tables:
         return made
 
     def net_with(self, vector: Floats) -> BayesNet:
+        """The network without gates, with these tables."""
         return BayesNet.from_blocks(self.net.variables, self._blocks(self.net.blocks, vector))
 
     def model_with(self, vector: Floats) -> BayesNet:
+        """The user's model, gates and all, with these tables."""
+
         def table(variable: int) -> Floats:
             entries = vector[self.starts[variable] :][: self._entries[variable]]
             return entries.reshape(self.net.table(variable).shape).copy()
 
         model = self.model
-        gates = [closed(gate, self._proposals.get(gate.scope[-1]), table) for gate in model.gates]
+        gates = [_gate_with(gate, self._proposals.get(gate.scope[-1]), table) for gate in model.gates]
         return BayesNet.from_blocks(model.variables, self._blocks(model.blocks, vector), gates=gates, name=model.name)
 
 
@@ -110,7 +122,7 @@ def _positions(model: BayesNet, names: Any, option: str) -> list[int]:
 
 
 def _owners(model: BayesNet, shared: Any, plastic: Bools) -> Ints:
-    """For each variable of the opened network, the one whose table it uses."""
+    """For each variable of the network without gates, the one whose table it uses."""
     owners, names = np.arange(len(plastic)), model.variables.names
     if shared is True:
         groups = [block.ids[plastic[block.ids]].tolist() for block in model.blocks if len(block.tables) == 1]
@@ -139,3 +151,34 @@ def _check_groups(model: BayesNet, groups: list[list[int]], plastic: Bools) -> N
             if (shape := model.table(variable).shape) != (first := model.table(group[0]).shape):
                 pair = f"{names[group[0]]!r} and {names[variable]!r}"
                 raise CortexBPError(f"{pair} can't share a table: the shapes are {first} and {shape}")
+
+
+def _without_gates(model: BayesNet, frozen: Iterable[int]) -> tuple[BayesNet, dict[int, range]]:
+    """An equal network without gates, and the proposals of each gate that is learned, by its child.
+
+    The network's first variables are the model's.
+    """
+    if not model.gates:
+        return model, {}
+    sizes, fixed = model.variables.cardinalities.tolist(), set(frozen)
+    tables: list[tuple[int, tuple[int, ...], Floats]] = []
+    gates, proposals = [], {}
+    for gate in model.gates:
+        *parents, child = gate.scope
+        if child not in fixed and not gate.deterministic:
+            new = proposals[child] = range(len(sizes), len(sizes) + len(gate.scope))
+            sizes += [sizes[child]] * len(new)
+            tables += [(i, (parent, i), effect) for i, parent, effect in zip(new, parents, gate.effects, strict=False)]
+            tables.append((new[-1], (new[-1],), gate.leak))
+            copy = np.eye(sizes[child])
+            gate = Gate((*new, child), (copy,) * len(new), copy[-1 if gate.descending else 0], gate.descending)
+        gates.append(gate)
+    blocks = [*model.blocks, *blocks_of(tables)]
+    return BayesNet.from_blocks(Variables.numbered(sizes), blocks, gates=gates).tabulated(), proposals
+
+
+def _gate_with(gate: Gate, proposals: range | None, table: Callable[[int], Floats]) -> Gate:
+    """The gate with its proposals' tables."""
+    if proposals is None:
+        return gate
+    return replace(gate, effects=tuple(map(table, proposals[:-1])), leak=table(proposals[-1]))

@@ -1,0 +1,329 @@
+"""`fit` and `learn`: learning from one start after another, until the tables stop moving."""
+
+import secrets
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from cortexbp._util import checks
+from cortexbp._util.arrays import Floats, per_segment
+from cortexbp._util.progress import Progress
+from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
+from cortexbp.learning import em, starts
+from cortexbp.learning.counts import EStep, Estimate
+from cortexbp.learning.cpts import FlatCPTs, Names, Shared
+from cortexbp.learning.data import MISSING, Data, DataLike
+from cortexbp.learning.hebbian import Hebbian, hebbian_passes
+from cortexbp.learning.plastic import CircuitChoice
+from cortexbp.model import BayesNet
+from cortexbp.run.status import CONVERGED, UNSETTLED
+
+_USUAL_ITERATIONS = 1000
+_LOOPS = "the circuit has loops"
+_APPROXIMATE = f"{_LOOPS}, so the tables and log-likelihoods are approximate; clusters=True makes them exact"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """What `fit` returns. Log-likelihoods are natural logarithms, and means over the rows of the data.
+
+    model   the learned network
+    curves  for each start, (iterations + 1,): the log-likelihood at first and after each iteration
+    best    the position of the start that gave `model`
+    status  "converged" if that start's tables stopped moving, and otherwise "unsettled"
+    exact   whether the expected counts and log-likelihoods are exact
+    rows    the number of rows of data
+    seed    the seed that was used
+    notes   what a user should know about this result, as sentences
+    online  (rows,) for a Hebbian rule: ln P of each row as it arrived, in the last pass
+
+    >>> import cortexbp as cb
+    >>> coin = cb.BayesNet({"side": ["heads", "tails"]}, [cb.CPT("side", [], [0.5, 0.5])])
+    >>> cb.fit(coin, [{"side": "heads"}] * 3 + [{"side": "tails"}])
+    Fit, converged after 1 iteration on 4 rows; log-likelihood -0.562335 per row
+    """
+
+    model: BayesNet
+    curves: tuple[Floats, ...]
+    best: int
+    status: str
+    exact: bool
+    rows: int
+    seed: int
+    notes: tuple[str, ...]
+    online: Floats | None = None
+
+    @property
+    def approximate(self) -> str:
+        """Why the tables and log-likelihoods are approximate, as for a run; "" if they are exact."""
+        return "" if self.exact else _LOOPS
+
+    @property
+    def curve(self) -> Floats:
+        """(iterations + 1,): the log-likelihood from the best start."""
+        return self.curves[self.best]
+
+    @property
+    def log_likelihood(self) -> float:
+        """The mean ln P(row) under `model`."""
+        return float(self.curve[-1])
+
+    @property
+    def iterations(self) -> int:
+        """The passes through the data from the best start."""
+        return len(self.curve) - 1
+
+    @property
+    def summary(self) -> str:
+        """The status, the work done and the log-likelihood, on one line."""
+        count = f"{self.iterations:,} iteration{'s' * (self.iterations != 1)}"
+        starts = f", best of {len(self.curves)} starts" if len(self.curves) > 1 else ""
+        return (
+            f"{self.status} after {count} on {self.rows:,} row{'s' * (self.rows != 1)}{starts}; "
+            f"log-likelihood {self.log_likelihood:.6g} per row{f'; approximate: {_LOOPS}' * (not self.exact)}"
+        )
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"Fit, {self.summary}", *self.notes])
+
+
+class LearningInterrupted(KeyboardInterrupt):
+    """Ctrl-C stopped learning. It still ends a script, and `fit` holds the best tables found by then.
+
+    >>> import cortexbp as cb
+    >>> asia = cb.examples.asia()
+    >>> try:
+    ...     result = cb.fit(asia, cb.sample(asia, 100, seed=0))
+    ... except cb.LearningInterrupted as interruption:
+    ...     result = interruption.fit
+    >>> result.rows
+    100
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        super().__init__("what was learned so far is this exception's .fit; in a notebook, sys.last_value.fit")
+        self.fit = fit
+
+    def __reduce__(self) -> tuple[type, tuple[Fit]]:
+        return type(self), (self.fit,)
+
+
+def learn(model: BayesNet, data: DataLike, **options: Any) -> BayesNet:
+    """A network of the same structure, with tables learned from the data. The arguments are those of `fit`.
+
+    It warns if the result is approximate or has not converged. `fit` also returns the learning curve.
+
+    >>> import cortexbp as cb
+    >>> coin = cb.BayesNet({"side": ["heads", "tails"]}, [cb.CPT("side", [], [0.5, 0.5])])
+    >>> cb.learn(coin, [{"side": "heads"}] * 3 + [{"side": "tails"}]).cpt("side")
+    array([0.75, 0.25])
+    """
+    result = fit(model, data, **options)
+    if not result.exact:
+        warnings.warn(_APPROXIMATE, stacklevel=2)
+    if result.status != CONVERGED and all(options.get(name) is None for name in ("rule", "max_iterations")):
+        advice = "raise max_iterations" if result.iterations == _USUAL_ITERATIONS else result.notes[-1]
+        warnings.warn(f"learning is {result.summary}; {advice}", stacklevel=2)
+    return result.model
+
+
+def fit(
+    model: BayesNet,
+    data: DataLike,
+    *,
+    pseudocount: float = 0.0,
+    frozen: Names = (),
+    shared: Shared = False,
+    rule: Hebbian | None = None,
+    restarts: int = 0,
+    seed: int | None = None,
+    max_iterations: int | None = None,
+    tol: float = 1e-4,
+    clusters: bool | None = None,
+    budget: float | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Learn a network's tables, starting from its own, and report how that went.
+
+    It seeks tables with P(x | u) proportional to the expected count of (u, x) in the data, plus the pseudocount.
+    With no pseudocount, an entry that the model allows falls no lower than about 1e-7, and its zeros stay zero
+    unless the data contradicts them.
+
+    model           a `BayesNet`
+    data            a DataFrame, a list of dicts, or a file that `read_evidence` reads; cells and columns may be missing
+    pseudocount     added to the count of every entry
+    frozen          the variables whose tables stay as they are
+    shared          lists of variables that learn one table; True for those to which the model gives the same array
+    rule            `Hebbian()` to learn online; by default, expectation-maximisation
+    restarts        how many random starts to try as well; the best result is kept
+    seed            decides everything random; one is drawn and kept in `.seed` if none is given
+    max_iterations  passes through the data from each start: by default 1,000, or one for a Hebbian rule
+    tol             it has converged when the next step would move no entry and no expected count by so much, and
+                    raise no entry by such a share of itself; 0 runs every iteration, as plain EM
+    clusters        True for exact expectations at any cost, False for the plain circuit; by default exact where cheap
+    budget          as for `wire`
+    progress        whether long work shows a bar; by default it does in a terminal or notebook
+
+    >>> import cortexbp as cb
+    >>> asia = cb.examples.asia()
+    >>> result = cb.fit(asia, cb.sample(asia, 2000, seed=1, missing=0.2))
+    >>> result.status, result.model.cpt("smoke").round(1)
+    ('converged', array([0.5, 0.5]))
+    """
+    if not isinstance(model, BayesNet):
+        kind = type(model).__name__
+        raise CortexBPError(f"learning needs a Bayesian network, whose tables are CPTs, and then data; not this {kind}")
+    if not isinstance(clusters, bool | np.bool_ | None):
+        raise CortexBPError(f"clusters must be True, False or None, not {clusters!r:.80}")
+    if rule is not None and not isinstance(rule, Hebbian):
+        raise CortexBPError(f"rule must be cb.Hebbian(), or None for expectation-maximisation, not {rule!r:.80}")
+    if max_iterations is None:
+        max_iterations = _USUAL_ITERATIONS if rule is None else 1
+    options = _Options(
+        checks.number("pseudocount", pseudocount, least=0, most=1e100),
+        rule,
+        checks.whole_number("restarts", restarts),
+        secrets.randbits(32) if seed is None else checks.whole_number("seed", seed),
+        checks.whole_number("max_iterations", max_iterations, least=1),
+        checks.number("tol", tol, least=0),
+        CircuitChoice(
+            None if clusters is None else bool(clusters),
+            None if budget is None else checks.number("budget", budget, least=1),
+        ),
+    )
+    if pseudocount and rule is not None and rule.rate is not None:
+        raise CortexBPError("a fixed rate forgets any pseudocount; give one or the other")
+    if budget is not None and options.choice.clusters is False:
+        raise CortexBPError("a budget is for a cluster circuit; leave out clusters=False")
+    learning = _Learning(FlatCPTs(model, frozen, shared), Data(model, data), options)
+    with Progress("learning", 1 + options.restarts, progress) as bar:
+        try:
+            learning.run(bar.advance)
+        except KeyboardInterrupt:
+            if not learning.attempts:
+                raise
+            raise LearningInterrupted(learning.result(interrupted=True)) from None
+    return learning.result()
+
+
+@dataclass(frozen=True)
+class _Options:
+    pseudocount: float
+    rule: Hebbian | None
+    restarts: int
+    seed: int
+    max_iterations: int
+    tol: float
+    choice: CircuitChoice
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """How far learning from one start has come."""
+
+    last: Estimate
+    objective: float  # as `em.Objective` gives it
+    curve: tuple[float, ...]
+    converged: bool
+
+
+class _Learning:
+    """One call of `fit`. Its progress is counted in starts: `_shown` are done, and a pass adds `_pace`."""
+
+    def __init__(self, tables: FlatCPTs, data: Data, options: _Options) -> None:
+        self._tables, self._data, self._options = tables, data, options
+        self.attempts: list[_Attempt] = []
+        self._notes: list[str] = []
+        self._shown = self._pace = 0.0
+
+    def run(self, advance: Callable[[float], None]) -> None:
+        self._advance, tables, options = advance, self._tables, self._options
+        start = self._asymmetric_start()
+        try:
+            first = self._wire(start)
+        except ImpossibleEvidence:
+            self._notes.append("some rows were impossible under the starting tables, so their zeros were let go")
+            first = self._wire(start := starts.without_zeros(tables, start))
+        self._learn_from(first)
+        # Counting has one answer, whatever the start.
+        for restart in range(0 if self._e_step.direct.all() else options.restarts):
+            rng = np.random.default_rng([options.seed, 1 + restart])
+            self._learn_from(self._e_step.evaluate(starts.randomised(tables, start, rng)))
+
+    def _asymmetric_start(self) -> Floats:
+        """The model's tables, changed at random where hidden states are alike."""
+        tables, never = self._tables, (self._data.states == MISSING).all(axis=0)
+        hidden = np.pad(never, (0, len(tables.net.variables) - len(never)))
+        if not hidden.any() or not (alike := starts.with_alike_states(tables, hidden)).any():
+            return tables.given
+        start = starts.symmetry_broken(tables, tables.given, alike, np.random.default_rng([self._options.seed, 0]))
+        if not np.array_equal(start, tables.given):
+            names = listing((tables.model.variables.names[index] for index in np.flatnonzero(alike)), int(alike.sum()))
+            self._notes.append(f"hidden states started alike, and were set apart at random, in {names}")
+        return start
+
+    def _wire(self, start: Floats) -> Estimate:
+        """Build the circuit, and evaluate the starting tables on it."""
+        options = self._options
+        self._e_step = EStep(self._tables, self._data, start, options.pseudocount > 0, options.choice, self._report)
+        return self._e_step.evaluate(start)
+
+    def _report(self, passes: float) -> None:
+        self._show(min(self._shown + passes * self._pace, len(self.attempts)))
+
+    def _show(self, done: float) -> None:
+        self._advance(max(done - self._shown, 0))
+        self._shown = max(done, self._shown)
+
+    def _learn_from(self, first: Estimate) -> None:
+        """Add an attempt, and keep it up to date after every pass, so that Ctrl-C loses nothing."""
+        options, done, largest = self._options, len(self.attempts), 0.0
+        rule, objective = options.rule, em.Objective(self._e_step, options.pseudocount)
+        self.attempts.append(_Attempt(first, objective(first), (first.log_likelihood,), False))
+        self._pace = 1 / options.max_iterations / (1 if rule is None else 2)
+        forgets = rule is not None and rule.rate is not None  # Then every row moves the tables, for ever.
+        counted = self._e_step.direct.all() and not forgets
+        if rule is None:
+            passes = em.em_passes(objective, first, accelerate=options.tol > 0)
+        else:
+            passes = ((each, 0.0) for each in hebbian_passes(rule, self._e_step, first.vector, options.pseudocount))
+        for estimate, next_step in islice(passes, options.max_iterations):
+            movement = 0.0 if counted else max(objective.movement(estimate), next_step)
+            still = bool(counted or (movement < options.tol and not forgets))
+            curve = (*self.attempts[-1].curve, estimate.log_likelihood)
+            self.attempts[-1] = _Attempt(estimate, objective(estimate), curve, still and not estimate.unsettled)
+            if still:
+                break
+            # The movement falls about geometrically, so its logarithm says how much of the way is done.
+            if options.tol and np.isfinite(movement) and (largest := max(largest, movement)) > options.tol:
+                self._show(done + float(np.log(largest / movement) / np.log(largest / options.tol)))
+        self._show(done + 1)
+
+    def result(self, interrupted: bool = False) -> Fit:
+        tables, notes = self._tables, list(self._notes)
+        best = int(np.argmax([attempt.objective for attempt in self.attempts]))
+        attempt, step = self.attempts[best], self.attempts[best].last
+        unseen = int((tables.plastic[tables.rows[:-1]] & (per_segment(np.add, step.counts, tables.rows) == 0)).sum())
+        if unseen and not self._options.pseudocount:
+            notes.append(f"the data never reaches {unseen:,} of the tables' rows, which keep their starting values")
+        if not self._e_step.exact:
+            notes.append(_APPROXIMATE)
+        if step.unsettled:
+            notes.append(f"the circuit did not settle on {step.unsettled:,} of the rows")
+        if attempt.converged and (unsettled := sum(not other.converged for other in self.attempts)):
+            notes.append(f"{unsettled:,} of the other starts had not converged, and might have gone on to do better")
+        return Fit(
+            model=tables.model_with(step.vector),
+            curves=tuple(np.array(attempt.curve) for attempt in self.attempts),
+            best=best,
+            status=CONVERGED if attempt.converged and not interrupted else UNSETTLED,
+            exact=self._e_step.exact,
+            rows=len(self._data),
+            seed=self._options.seed,
+            notes=tuple(notes),
+            online=step.online,
+        )
