@@ -1,15 +1,14 @@
 """Measuring runs: their error, their responses, how they settle, and why."""
 
-from cortexbp.analysis.attractors import fixed_points
+from cortexbp.analysis.belief_calibration import calibration
 from cortexbp.analysis.comparison import Comparison, compare
-from cortexbp.analysis.contraction import guarantee
-from cortexbp.analysis.curves import contrast_curve, tuning_curve
-from cortexbp.analysis.energy import free_energy
+from cortexbp.analysis.convergence_guarantee import guarantee
+from cortexbp.analysis.fixed_point_search import fixed_points
 from cortexbp.analysis.linear_stability import stability
 from cortexbp.analysis.race import compare_schedules
-from cortexbp.analysis.reliability import calibration
-from cortexbp.analysis.responses import decisions, latency, settling, trial_average
+from cortexbp.analysis.time_courses import decisions, free_energy, latency, settling, trial_average
 from cortexbp.analysis.truth import Reference, reference
+from cortexbp.analysis.tuning_curves import contrast_curve, tuning_curve
 
 __all__ = [
     "Comparison",

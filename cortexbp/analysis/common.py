@@ -1,6 +1,6 @@
-"""What the analyses share: checking a run, reading its recording, and labelling trials."""
+"""What the analyses share: checking a run, reading its recording, and labelling results."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from cortexbp.run.timeline import INSTANT
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
+
+Labelled = TypeVar("Labelled", bound="pd.DataFrame | xr.Dataset | xr.DataArray")
 
 
 def require_run(run: object, caller: str) -> None:
@@ -73,14 +76,26 @@ def last_change(run: Run) -> float:
     return float(changes[changes < np.max(run.time) - INSTANT].max(initial=0))
 
 
-def trial_table(evidence: Evidence, measured: dict[str, Any], missing: Bools, /, **always: Any) -> "pd.DataFrame":
+def marked(result: Labelled, approximate: str) -> Labelled:
+    """A pandas or xarray result with `attrs["approximate"]`, if there is a reason. Each array of a Dataset gets it."""
+    for part in [result, *getattr(result, "data_vars", {}).values()] if approximate else ():
+        part.attrs["approximate"] = approximate
+    return result
+
+
+def remark(approximate: str) -> str:
+    """The end of a one-line printout."""
+    return f"; approximate: {approximate}" if approximate else ""
+
+
+def trial_table(run: Run, measured: dict[str, Any], missing: Bools, /, **always: Any) -> "pd.DataFrame":
     """A row for each trial. The `measured` columns hold pd.NA in the `missing` trials."""
     import pandas as pd
 
     columns = {name: pd.array(values) for name, values in measured.items()}
     for column in columns.values():
         column[missing] = pd.NA
-    return pd.DataFrame({**columns, **always}, trial_index(evidence))
+    return marked(pd.DataFrame({**columns, **always}, trial_index(run.evidence)), run.approximate)
 
 
 def mean_and_interval(rates: Floats, level: float = 0.95) -> tuple[Floats, Floats, Floats]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, log, normalised, offsets_of, per_segment
-from cortexbp.analysis.causes import ErrorSplit, split_error
-from cortexbp.analysis.common import frame_coordinates, recorded_beliefs, require_run, trial_table
-from cortexbp.analysis.truth import Reference, answers, spread_over
+from cortexbp.analysis.common import frame_coordinates, marked, recorded_beliefs, require_run, trial_table
+from cortexbp.analysis.error_split import ErrorSplit, split_error
+from cortexbp.analysis.truth import Reference, broadcast_truth, is_answer_to
 from cortexbp.errors import CortexBPError, ImpossibleEvidence
 from cortexbp.exact import Posterior
 from cortexbp.model import Beliefs
@@ -35,12 +35,21 @@ def divergences(truth: Floats, beliefs: Floats, offsets: Ints, floor: float) -> 
 
 
 class Comparison:
-    """What `compare` returns. Trials that the truth marks as impossible count in none of its figures."""
+    """What `compare` returns: errors in probability, and KL(truth || belief) in nats.
+
+    `run` and `truth` are what was compared. Trials that either marks as `impossible` (trials,) count in no figure.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.asia()), {"dysp": "yes"})
+    >>> error = cb.compare(run)
+    >>> error.worst, error.per_variable.shape
+    ('lung', (8, 2))
+    """
 
     def __init__(self, run: Run, truth: Reference | Beliefs, floor: float) -> None:
         self.run, self.floor, self._truth = run, floor, truth
         self.truth: Beliefs = truth.beliefs if isinstance(truth, Reference) else truth
-        self.impossible: Bools = np.broadcast_to(self.truth.impossible, run.impossible.shape)
+        self.impossible: Bools = self.truth.impossible | run.impossible
         self._offsets = run.model.variables.offsets
 
     @cached_property
@@ -51,13 +60,15 @@ class Comparison:
     @cached_property
     def divergences(self) -> Floats:
         """(trials, variables): KL(truth || belief) in nats; 0 if impossible."""
-        return divergences(self.truth.flat, self.run.beliefs.flat, self._offsets, self.floor)
+        values = divergences(self.truth.flat, self.run.beliefs.flat, self._offsets, self.floor)
+        return np.where(self.impossible[:, None], 0, values)
 
     @property
     def possible(self) -> Bools:
         """(trials,). Raises if there is none, since no error can then be stated."""
         if self.impossible.all():
-            raise ImpossibleEvidence(f"no trial is possible; in the first, {self.truth.evidence.impossible()}")
+            evidence = (self.truth if self.truth.impossible[0] else self.run).evidence
+            raise ImpossibleEvidence(f"no trial is possible; in the first, {evidence.impossible()}")
         return ~self.impossible
 
     @property
@@ -86,20 +97,23 @@ class Comparison:
         import pandas as pd
 
         columns = {"max_error": self.errors[self.possible].max(0), "kl": self.divergences[self.possible].mean(0)}
-        return pd.DataFrame(columns, pd.Index(self.run.model.variables.names, name="variable"))
+        return marked(
+            pd.DataFrame(columns, pd.Index(self.run.model.variables.names, name="variable")), self.run.approximate
+        )
 
     @cached_property
     def per_trial(self) -> "pd.DataFrame":
         """A row for each trial: `max_error`, `mean_error` and `kl`, which are pd.NA if it is `impossible`."""
         columns = {"max_error": self.errors.max(1), "mean_error": self.errors.mean(1), "kl": self.divergences.mean(1)}
-        return trial_table(self.run.evidence, columns, self.impossible, impossible=self.impossible)
+        return trial_table(self.run, columns, self.impossible, impossible=self.impossible)
 
     @cached_property
     def truth_over_time(self) -> tuple[Floats, Bools]:
-        """At the recording's times: the truth (trials, T, the model's units), and where it is impossible."""
+        """At the recording's times: the truth (trials, T, the model's units), and where either is impossible."""
         times, truth = self.run.recorded().times, self._truth
         found = truth.at(times) if isinstance(truth, Reference) else (truth.flat[:, None], truth.impossible[:, None])
-        return spread_over(*found, len(self.impossible), len(times))
+        values, impossible = broadcast_truth(*found, len(self.impossible), len(times))
+        return values, impossible | self.run.impossible[:, None]
 
     def _over_time(self) -> tuple[Floats, Floats, Ints]:
         """The truth and the beliefs of the recorded variables, and their offsets."""
@@ -110,18 +124,19 @@ class Comparison:
 
     @cached_property
     def errors_over_time(self) -> Floats:
-        """(trials, T, recorded variables); 0 where impossible."""
-        return largest_differences(*self._over_time()) * ~self.truth_over_time[1][..., None]
+        """(trials, T, recorded variables); NaN where impossible."""
+        return np.where(self.truth_over_time[1][..., None], np.nan, largest_differences(*self._over_time()))
 
     @cached_property
     def over_time(self) -> "xr.Dataset":
         """`max_error`, `mean_error`, `kl` ([trial,] time), and `variable_error`, `variable_kl` (..., variable).
 
-        They cover the recorded variables. Where the coordinate `impossible` is true they are 0.
+        They cover the recorded variables. Where the coordinate `impossible` is true they are missing.
         """
         import xarray as xr
 
         run, errors, kl = self.run, self.errors_over_time, divergences(*self._over_time(), self.floor)
+        kl[self.truth_over_time[1]] = np.nan
         frames, names = ("trial", "time"), run.model.variables.names
         data = {
             "max_error": (frames, errors.max(-1)),
@@ -134,7 +149,7 @@ class Comparison:
             "variable": [names[index] for index in recorded_beliefs(run)[0].tolist()],
             "impossible": (frames, np.array(self.truth_over_time[1])),
         }
-        dataset = xr.Dataset(data, coords)
+        dataset = marked(xr.Dataset(data, coords), run.approximate)
         return dataset if run.evidence.batch else dataset.isel(trial=0, drop=True)
 
     def split(self, starts: int = 8) -> ErrorSplit:
@@ -153,10 +168,17 @@ class Comparison:
 
 
 def compare(run: Run, truth: Truth = None, *, floor: float = 0.0) -> Comparison:
-    """How far a run's beliefs are from `truth`: by default the exact posterior, which follows the run's protocol.
+    """How far a run's beliefs are from the truth.
 
-    `truth` may also be another run, or any beliefs. For KL alone, beliefs below `floor` are raised to it,
-    which keeps KL finite where a pool of neurons was silent.
+    run    one trial or a batch
+    truth  by default the exact posterior, which follows the run's protocol; or another run, or any beliefs,
+           with one trial or as many as the run has
+    floor  for KL alone, beliefs below this are raised to it, which keeps KL finite where a pool of neurons was silent
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.asia()), {"dysp": "yes"})
+    >>> round(cb.compare(run).max_error, 3)
+    0.013
     """
     require_run(run, "compare")
     floor = checks.number("floor", floor, least=0, below=1)
@@ -171,6 +193,6 @@ def compare(run: Run, truth: Truth = None, *, floor: float = 0.0) -> Comparison:
         raise CortexBPError(f"the truth has {len(beliefs.flat):,} trials, and the run {len(run.evidence):,}")
     if getattr(truth, "mode", run.mode) != run.mode:
         raise CortexBPError(f'the run is in {run.mode} mode and the truth is not; give both mode="{run.mode}"')
-    if isinstance(truth, Posterior) and answers(truth, run):
+    if isinstance(truth, Posterior) and is_answer_to(truth, run):
         truth = Reference(run, truth)
     return Comparison(run, truth if isinstance(truth, Reference) else beliefs, floor)

@@ -9,10 +9,10 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints, log
-from cortexbp.analysis.attractors import search_from
 from cortexbp.analysis.common import chosen_trial, last_change, require_run
-from cortexbp.analysis.linearising import Linearised, check_smooth, linearise
-from cortexbp.analysis.spectrum import MOST_DENSE, Complexes, all_eigenvalues, blocks, outer_eigenvalues, sparse
+from cortexbp.analysis.eigenvalues import MOST_DENSE, Complexes, Coupling, all_eigenvalues, outer_eigenvalues
+from cortexbp.analysis.fixed_point_search import search_from
+from cortexbp.analysis.jacobian import Linearised, check_smooth, linearise
 from cortexbp.circuit import Circuit, Delay
 from cortexbp.engines.rate import Continuous, Schedule, Sync, TwoPass
 from cortexbp.engines.rate.orders import inward_and_outward
@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 _MARGIN = 1e-9  # Nearer than this to the edge of stability, a fixed point does not count as attracting.
 
 
-def _diagonal(values: Floats) -> "csr_array":
-    return sparse(values, np.arange(len(values)), np.arange(len(values)), (len(values), len(values)))
+def _outer(block: Coupling, scale: Floats | float, shift: Floats | float, rightmost: bool) -> Complexes:
+    """`outer_eigenvalues` of diag(scale) J + diag(shift)."""
+    return outer_eigenvalues(lambda x: (scale * block.dot(x).T + shift * x.T).T, len(block), rightmost)
 
 
 class Stability:
@@ -36,25 +37,29 @@ class Stability:
 
     def __init__(self, circuit: Circuit, linearised: Linearised, delays: Floats) -> None:
         self._circuit, self._edges, self._delays = circuit, linearised.edges, delays[linearised.edges]
-        self.jacobian, self.units, self.references = linearised.matrix, linearised.units, linearised.references
-        self._blocks = list(blocks(self.jacobian))
-        self._found: dict[float | None, Complexes] = {}
+        self._coupling, self.units, self.references = linearised.coupling, linearised.units, linearised.references
+        self._blocks = list(self._coupling.blocks())
+        self._leading_by_damping: dict[float | None, Complexes] = {}
+
+    @property
+    def jacobian(self) -> "csr_array":
+        """J, in which coordinate k is ln(rate of `units[k]` / rate of `references[k]`)."""
+        return self._coupling.matrix
 
     @cached_property
     def _spectra(self) -> list[Complexes | None]:
         return [all_eigenvalues(block) for _, block in self._blocks]
 
-    def _deciding(self, damping: float | None) -> Complexes:
+    def _leading(self, damping: float | None) -> Complexes:
         """Eigenvalues of J that include the one that decides `Sync(damping)`, or for None the rightmost."""
-        if damping not in self._found:
+        if damping not in self._leading_by_damping:
             keep, found = damping or 0.0, [np.zeros(1, dtype=complex)]
-            for (rows, block), spectrum in zip(self._blocks, self._spectra, strict=True):
+            for (_, block), spectrum in zip(self._blocks, self._spectra, strict=True):
                 if spectrum is None:
-                    step = (1 - keep) * block + _diagonal(np.full(len(rows), keep))
-                    spectrum = (outer_eigenvalues(step.dot, len(rows), damping is None) - keep) / (1 - keep)
+                    spectrum = (_outer(block, 1 - keep, keep, rightmost=damping is None) - keep) / (1 - keep)
                 found.append(spectrum)
-            self._found[damping] = np.concatenate(found)
-        return self._found[damping]
+            self._leading_by_damping[damping] = np.concatenate(found)
+        return self._leading_by_damping[damping]
 
     @property
     def complete(self) -> bool:
@@ -64,18 +69,18 @@ class Stability:
     @property
     def eigenvalues(self) -> Complexes:
         """Of J, largest first."""
-        values = self._deciding(0.0)[1:]
+        values = self._leading(0.0)[1:]
         return values[np.argsort(-np.abs(values), kind="stable")]
 
     @property
     def radius(self) -> float:
         """The largest modulus. Below 1, undamped `Sync` stays."""
-        return float(np.abs(self._deciding(0.0)).max())
+        return float(np.abs(self._leading(0.0)).max())
 
     @property
     def abscissa(self) -> float:
         """The largest real part. Below 1, `Continuous` stays, and so does `Sync` with enough damping."""
-        return float(self._deciding(None).real.max())
+        return float(self._leading(None).real.max())
 
     @cached_property
     def least_damping(self) -> float | None:
@@ -85,7 +90,7 @@ class Stability:
         damping = 0.0
         while True:
             # |d + (1 - d) z| < 1 for each eigenvalue z. More damping may bring others to the fore.
-            values = self._deciding(damping)
+            values = self._leading(damping)
             needed = float((1 - 2 * (1 - values.real) / np.abs(1 - values) ** 2).max())
             if needed <= damping + _MARGIN:
                 return damping
@@ -94,7 +99,7 @@ class Stability:
     def _whole_spectrum(self) -> Complexes:
         if not self.complete:
             raise TooLarge(f"the effect of a delay needs every eigenvalue, and so at most {MOST_DENSE:,} coupled rates")
-        return self._deciding(0.0)
+        return self._leading(0.0)
 
     def critical_delay(self, tau: float = DEFAULT_TAU) -> float:
         """`Continuous(tau)` stays if every message has the same delay, in seconds, below this. It may be infinite."""
@@ -124,9 +129,9 @@ class Stability:
         if isinstance(schedule, Continuous):
             return self._leaky_growth(by_message(self._circuit, schedule.tau, DEFAULT_TAU))
         if isinstance(schedule, Sync):
-            factor = np.abs(schedule.damping + (1 - schedule.damping) * self._deciding(schedule.damping)).max()
+            factor = np.abs(schedule.damping + (1 - schedule.damping) * self._leading(schedule.damping)).max()
         elif isinstance(schedule, TwoPass):
-            factor = max((self._in_turn(*part, schedule.damping) for part in self._blocks), default=0.0)
+            factor = max((self._serial_radius(*part, schedule.damping) for part in self._blocks), default=0.0)
         else:
             raise CortexBPError(f"stability predicts Sync(), TwoPass() and Continuous(), not {schedule!r}")
         return float(log(max(factor, schedule.damping))) / schedule.sweep_time
@@ -136,12 +141,12 @@ class Stability:
         return self.growth(schedule, delay) < -_MARGIN
 
     def _leaky_growth(self, tau: float | Floats) -> float:
+        """`growth` for `Continuous`, with one time constant, or one for each message."""
         if isinstance(tau, float):
             return (self.abscissa - 1) / tau
         rates, growth = 1 / tau[self._edges], -1 / float(tau.max())
         for rows, block in self._blocks:
-            flow = _diagonal(rates[rows]) @ block - _diagonal(rates[rows])
-            growth = max(growth, float(outer_eigenvalues(flow.dot, len(rows), rightmost=True).real.max()))
+            growth = max(growth, float(_outer(block, rates[rows], -rates[rows], rightmost=True).real.max()))
         return growth
 
     def _delayed_growth(self, tau: float, delay: float) -> float:
@@ -153,17 +158,18 @@ class Stability:
         return float(roots.real.max(initial=0) / delay - 1 / tau)
 
     @cached_property
-    def _turns(self) -> Ints:
+    def _sweep_places(self) -> Ints:
+        """For each coordinate, its message's place in a sweep of `TwoPass`."""
         return np.argsort(np.concatenate(inward_and_outward(self._circuit.wiring)))[self._edges]
 
-    def _in_turn(self, rows: Ints, block: "csr_array", damping: float) -> float:
+    def _serial_radius(self, rows: Ints, block: Coupling, damping: float) -> float:
         """The spectral radius of one sweep in which each message sees the new values of those before it."""
-        from scipy.sparse import tril
+        from scipy.sparse import eye_array, tril
         from scipy.sparse.linalg import splu
 
-        order = np.argsort(self._turns[rows], kind="stable")
-        step: Any = (1 - damping) * block[order][:, order]
-        earlier, identity = tril(step, -1), _diagonal(np.ones(len(rows)))
+        order = np.argsort(self._sweep_places[rows], kind="stable")
+        step: Any = (1 - damping) * block.matrix[order][:, order]
+        earlier, identity = tril(step, -1), eye_array(len(rows))
         solve = splu((identity - earlier).tocsc(), "NATURAL", diag_pivot_thresh=0).solve
         later = step - earlier + damping * identity
         return float(np.abs(outer_eigenvalues(lambda change: solve(later @ change), len(rows))).max())
@@ -179,9 +185,16 @@ class Stability:
 
 
 def stability(run: Run, trial: int | None = None) -> Stability:
-    """Linearise the circuit at the fixed point that one trial of a run reached: by default, the first possible.
+    """Linearise the circuit at the fixed point that one `trial` of a run reached: by default, the first possible.
 
-    If the run has not converged, a fixed point is first sought with schedules that settle more often.
+    The result has the eigenvalues of J = d ln(updated messages) / d ln(messages), and what they predict for each
+    schedule. If the run has not converged, a fixed point is first sought with schedules that settle more often.
+
+    >>> import cortexbp as cb
+    >>> magnet = cb.wire(cb.generators.ising_grid(4, field=0, coupling=0.3, ferromagnetic=True, periodic=True))
+    >>> found = cb.stability(cb.simulate(magnet))
+    >>> round(found.radius, 3), found.stays(cb.Sync())  # 3 tanh(0.3)
+    (0.874, True)
     """
     require_run(run, "stability")
     if run.experiment.rule is not None:

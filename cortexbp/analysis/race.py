@@ -1,8 +1,10 @@
 """Schedules side by side, over seeds, on the one axis that is fair to all of them: messages updated."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Ints
 from cortexbp._util.progress import Progress
-from cortexbp.analysis.common import require_circuit, trial_index
+from cortexbp.analysis.common import marked, require_circuit, trial_index
 from cortexbp.analysis.comparison import compare
 from cortexbp.analysis.truth import cheap_truth
 from cortexbp.circuit import Circuit
@@ -35,6 +37,7 @@ _RECORDED_NUMBERS, _LEAST_FRAMES, _CURVE_POINTS = 10**7, 20, 400
 
 
 def takes_damping(name: str) -> bool:
+    """Whether the schedule that the command line calls `name` can be damped."""
     return any(field.name == "damping" for field in fields(BY_NAME[checks.one_of("schedule", name, BY_NAME)]))
 
 
@@ -55,6 +58,7 @@ class ScheduleComparison:
     seeds: tuple[int, ...]
     truth: Posterior | None  # None if the exact answer would be slow, in which case no error is given
     runs: "pd.DataFrame"  # a row for each: schedule, seed, trial, status, sweeps, updates, residual, max_error
+    approximate: str  # why the beliefs need not be the true posterior, as for a run
     _possible: Bools
     _simulate: Callable[..., Run]
 
@@ -75,7 +79,7 @@ class ScheduleComparison:
         if self.truth is not None:
             errors = runs["max_error"].groupby(names)
             columns |= {"median_error": errors.median(), "max_error": errors.max()}
-        return pd.DataFrame(columns, pd.Index(list(self.schedules), name="schedule"))
+        return marked(pd.DataFrame(columns, pd.Index(list(self.schedules), name="schedule")), self.approximate)
 
     @cached_property
     def curves(self) -> "xr.Dataset":
@@ -93,9 +97,10 @@ class ScheduleComparison:
         for key in ("residual", "max_error")[: 1 + (self.truth is not None)]:
             values = np.array([curves[key][self._possible] for _, _, curves in traced])
             data[key] = (("schedule", "run", "updates"), values.reshape(len(self.schedules), -1, len(updates)))
-        return xr.Dataset(data, {"schedule": list(self.schedules), "updates": updates})
+        return marked(xr.Dataset(data, {"schedule": list(self.schedules), "updates": updates}), self.approximate)
 
     def _trace(self, name: str, simulate: Callable[..., Run], updates: Ints) -> dict[str, Any]:
+        """One schedule's curves (trials, updates), from a recorded run."""
         from cortexbp.engines.rate.plans import recipe
 
         circuit, longest = self.circuit, int(self.runs["sweeps"][self.runs["schedule"] == name].max())
@@ -110,10 +115,10 @@ class ScheduleComparison:
         return curves
 
     def __repr__(self) -> str:
-        return str(self.table.to_string())
+        return self.table.to_string() + f"\napproximate: {self.approximate}" * bool(self.approximate)
 
     def _repr_html_(self) -> str:
-        return self.table.to_html()
+        return self.table.to_html() + f"<p>approximate: {escape(self.approximate)}</p>" * bool(self.approximate)
 
 
 def _each_run(
@@ -160,8 +165,17 @@ def compare_schedules(
 ) -> ScheduleComparison:
     """Run each schedule under each seed, all with the same allowance of updates.
 
-    `schedules` are objects or command-line names, listed or in a dict by label. `seeds` is a count or the seeds.
-    Errors are against `truth`: by default the exact posterior, if that is cheap. The rest is as for `simulate`.
+    schedules  objects or command-line names, listed or in a dict by label
+    seeds      a count, or the seeds themselves
+    truth      what errors are measured against: by default the exact posterior, if that is cheap
+
+    The other arguments are those of `simulate`. The result has a `table` with a row for each schedule, `runs` with
+    a row for each seed and trial, and `curves` of residual and error against the number of updates.
+
+    >>> import cortexbp as cb
+    >>> chain = cb.wire(cb.generators.chain(6))
+    >>> cb.compare_schedules(chain, {5: 1}, ["two-pass", "sync"]).table["median_updates"].to_dict()
+    {'two-pass': 10.0, 'sync': 50.0}
     """
     import pandas as pd
 
@@ -171,8 +185,8 @@ def compare_schedules(
     if not chosen:
         raise CortexBPError("comparing schedules needs at least one seed")
     truth = truth or cheap_truth(circuit.model, evidence, mode)
-    options = {"max_sweeps": max_sweeps, "tol": tol, "mode": mode, "code": code, "initial": initial}
-    launch = partial(simulate, circuit, evidence, **options)
+    initial = initial if isinstance(initial, Run) else deepcopy(initial)  # `curves` will use it again, later.
+    launch = partial(simulate, circuit, evidence, max_sweeps=max_sweeps, tol=tol, mode=mode, code=code, initial=initial)
     possible = np.ones(len(evidence), dtype=bool)
 
     def measure(_: str, simulate: Callable[..., Run]) -> dict[str, Any]:
@@ -182,7 +196,7 @@ def compare_schedules(
         if truth is not None:
             comparison = compare(run, truth)
             columns["max_error"], possible[comparison.impossible] = comparison.errors.max(axis=1), False
-        return columns
+        return columns | {"approximate": run.approximate}
 
     frames = [
         pd.DataFrame({"schedule": name, "seed": seed, "trial": trial_index(evidence), **columns})[possible]
@@ -190,4 +204,7 @@ def compare_schedules(
     ]
     if not possible.any():
         raise evidence.impossible()
-    return ScheduleComparison(circuit, named, chosen, truth, pd.concat(frames, ignore_index=True), possible, launch)
+    runs = pd.concat(frames, ignore_index=True)
+    if not (approximate := "; ".join(filter(None, runs["approximate"].unique()))):
+        del runs["approximate"]
+    return ScheduleComparison(circuit, named, chosen, truth, runs, approximate, possible, launch)

@@ -23,7 +23,16 @@ _CHEAP_SECONDS, _CHEAP_BYTES = 5.0, 1e9
 
 
 class Reference:
-    """What an ideal observer believes at each moment of a run, given the evidence in force at that moment."""
+    """What an ideal observer believes at each moment of a run, given the evidence in force at that moment.
+
+    >>> import cortexbp as cb
+    >>> sprinkler = cb.wire(cb.examples.sprinkler())
+    >>> wet = cb.Stimulus({"W": "yes"}, start=0.05)
+    >>> run = cb.simulate(sprinkler, wet, schedule=cb.Continuous(), duration=0.5, record="beliefs")
+    >>> posterior, impossible = cb.Reference(run).at([0.0, 0.1])
+    >>> posterior.shape  # (trials, times, the states of all variables)
+    (1, 2, 8)
+    """
 
     def __init__(self, run: Run, final: Posterior | None = None) -> None:
         """`final` is the answer for the evidence at the end, if the caller has it already."""
@@ -31,6 +40,7 @@ class Reference:
 
     @cached_property
     def final(self) -> Posterior:
+        """The exact answer for the evidence at the end of the run."""
         run = self._run
         return self._final or exact(run.model, run.evidence, run.mode, progress=run.experiment.progress)
 
@@ -42,13 +52,14 @@ class Reference:
     def at(self, times: ArrayLike) -> tuple[Floats, Bools]:
         """The posterior (trials, T, the model's units) and whether the evidence is impossible (trials, T).
 
-        An impossible moment has zeros. All the distinct evidence is answered in one batch.
+        An impossible moment has no posterior, and holds NaN. All the distinct evidence is answered in one batch.
         """
         run, timeline = self._run, self._run.experiment.timeline
         epochs, epoch_of = np.unique(timeline.epochs(as_floats(times, "times").ravel()), return_inverse=True)
         first, moving = timeline.first.likelihoods, timeline.units
         if not len(timeline.times):
-            return spread_over(self.beliefs.flat[:, None], self.beliefs.impossible[:, None], len(first), len(epoch_of))
+            values, impossible = _with_gaps(self.beliefs), self.beliefs.impossible
+            return broadcast_truth(values[:, None], impossible[:, None], len(first), len(epoch_of))
         size = 16.0 * len(epoch_of) * first.size
         memory.require(size, f"the exact posterior at {len(epoch_of):,} times", "Record less often")
         # Only the moving units differ between epochs, so the rest of a trial's evidence is one number.
@@ -61,9 +72,9 @@ class Reference:
         likelihoods = first[distinct // len(epochs)]
         likelihoods[:, moving] = rows[distinct, 1:]
         evidence = Evidence(run.model.variables, likelihoods, batch=True)
-        answers = exact(run.model, evidence, run.mode, progress=run.experiment.progress).beliefs
+        beliefs = exact(run.model, evidence, run.mode, progress=run.experiment.progress).beliefs
         which = which.reshape(keys.shape[:2])[:, epoch_of]
-        return answers.flat[which], answers.impossible[which]
+        return _with_gaps(beliefs)[which], beliefs.impossible[which]
 
     @cached_property
     def recorded(self) -> tuple[Floats, Bools]:
@@ -76,7 +87,8 @@ class Reference:
         run, (values, impossible) = self._run, self.recorded
         populations = 2 * run.circuit.wiring.edges + np.arange(len(run.model.variables))
         recording = Recording(run.circuit, populations, run.recorded().times, values)
-        traces = recording.to_xarray(run.evidence, impossible[:, -1])
+        traces = recording.to_xarray(run.evidence, np.zeros(len(values), dtype=bool))
+        # A trial may be impossible for only part of the time.
         marks = (("trial", "time"), impossible) if run.evidence.batch else ("time", impossible[0])
         return traces.assign_coords(impossible=marks)
 
@@ -84,25 +96,38 @@ class Reference:
         return f"<Reference: the exact posterior through {len(self._run.experiment.timeline.times) + 1:,} epochs>"
 
 
-def spread_over(values: Floats, impossible: Bools, trials: int, frames: int) -> tuple[Floats, Bools]:
+def _with_gaps(beliefs: Beliefs) -> Floats:
+    return np.where(beliefs.impossible[:, None], np.nan, beliefs.flat)
+
+
+def broadcast_truth(values: Floats, impossible: Bools, trials: int, frames: int) -> tuple[Floats, Bools]:
     """What `Reference.at` gives, from arrays that may have one trial or one frame for all."""
     return np.broadcast_to(values, (trials, frames, values.shape[-1])), np.broadcast_to(impossible, (trials, frames))
 
 
-def answers(truth: Posterior, run: Run) -> bool:
+def is_answer_to(truth: Posterior, run: Run) -> bool:
     """Whether this is the exact answer to the run's own last question. A loaded run has a copy of its model."""
     if not np.array_equal(truth.evidence.likelihoods, run.evidence.likelihoods):
         return False
-    ours, theirs = _numbers(run.model), _numbers(truth.model)
+    ours, theirs = _arrays(run.model), _arrays(truth.model)
     return truth.model is run.model or (len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs)))
 
 
-def _numbers(model: FactorGraph) -> list[NDArray[Any]]:
+def _arrays(model: FactorGraph) -> list[NDArray[Any]]:
     return [array for block in model.tabulated().blocks for array in (block.scopes, block.tables)]
 
 
 def reference(run: Run) -> Reference:
-    """The exact posterior for a run's model, mode and protocol. Perturbations do not enter it."""
+    """The exact posterior for a run's model, mode and protocol. Perturbations do not enter it.
+
+    >>> import cortexbp as cb
+    >>> sprinkler = cb.wire(cb.examples.sprinkler())
+    >>> wet = cb.Stimulus({"W": "yes"}, start=0.05)
+    >>> run = cb.simulate(sprinkler, wet, schedule=cb.Continuous(), duration=0.5, record="beliefs")
+    >>> rain = cb.reference(run).traces["beliefs"].sel(variable="R", state="yes")
+    >>> rain.values[[0, -1]].round(3)
+    array([0.02 , 0.058])
+    """
     require_run(run, "reference")
     return Reference(run)
 

@@ -84,7 +84,7 @@ def _quasi_newton_passes(objective: Objective, estimate: Estimate) -> Iterator[t
 
     def gradient_at(roots: Floats, estimate: Estimate) -> Floats:
         slopes = objective.counts(estimate) / np.maximum(estimate.vector, 1e-300)
-        return 2 * room * roots * (slopes - tables.totals(roots**2 * slopes))
+        return np.asarray(2 * room * roots * (slopes - tables.totals(roots**2 * slopes)))
 
     roots = np.sqrt(np.maximum(estimate.vector - floor, floor / 100) / room)  # From exactly 0, a root could never rise.
     gradient, length = gradient_at(roots, estimate), 1.0

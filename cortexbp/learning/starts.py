@@ -26,7 +26,7 @@ def symmetry_broken(tables: FlatCPTs, vector: Floats, alike: Bools, rng: np.rand
     children = np.zeros_like(alike)
     for block in tables.net.blocks:
         children[block.ids] = alike[block.scopes[:, :-1]].any(axis=1)
-    return randomised(tables, vector, rng, _RANDOM_SHARE * (tables.per_entry(children) > 0))
+    return randomised(tables, vector, rng, np.where(tables.per_entry(children), _RANDOM_SHARE, 0))
 
 
 def with_alike_states(tables: FlatCPTs, hidden: Bools) -> Bools:

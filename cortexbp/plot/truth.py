@@ -8,7 +8,7 @@ from cortexbp._util.arrays import Floats
 from cortexbp.analysis import Reference, compare
 from cortexbp.analysis.common import recorded_beliefs
 from cortexbp.analysis.comparison import Truth
-from cortexbp.analysis.truth import answers
+from cortexbp.analysis.truth import is_answer_to
 from cortexbp.exact import Posterior
 from cortexbp.plot.traces import Traces
 
@@ -46,7 +46,7 @@ def _at_fixed_point_of(against: Truth, traces: Traces) -> bool:
     run, answer = traces.run, against.final if isinstance(against, Reference) else against
     return (
         isinstance(answer, Posterior)
-        and answers(answer, run)
+        and is_answer_to(answer, run)
         and run.experiment.schedule is not None
         and not run.circuit.perturbations
         and np.ravel(run.residual)[traces.trial] < 1e-9

@@ -29,7 +29,7 @@ def test_impossible_trials_are_marked_and_left_out():
     found = cb.compare(cb.simulate(circuit, [IMPOSSIBLE, {"dysp": "yes"}], record="beliefs"))
     assert found.max_error == pytest.approx(cb.compare(cb.simulate(circuit, {"dysp": "yes"})).max_error)
     assert found.per_trial["max_error"].isna().tolist() == found.per_trial["impossible"].tolist() == [True, False]
-    assert all(np.isfinite(values).all() for values in found.over_time.values())
+    assert all(values[0].isnull().all() and values[1].notnull().all() for values in found.over_time.values())
     with pytest.raises(cb.ImpossibleEvidence, match="no trial is possible"):
         _ = cb.compare(cb.simulate(circuit, [IMPOSSIBLE])).max_error
 

@@ -1,12 +1,14 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.sparse import csgraph, csr_array
 
 import cortexbp as cb
-from cortexbp.analysis import spectrum
+from cortexbp.analysis import eigenvalues
 from tests.analysis.cases import clique
 from tests.support import random_loopy, random_polytree
 
@@ -95,7 +97,7 @@ def test_the_sparse_solver_agrees_with_the_dense_one(monkeypatch):
     run = cb.simulate(cb.wire(cb.generators.ising_grid(9, field=0.3, coupling=1.3, seed=2)), schedule=cb.TwoPass(0.5))
     dense = cb.stability(run)
     expected = dense.radius, dense.abscissa, dense.least_damping
-    monkeypatch.setattr(spectrum, "MOST_DENSE", 0)
+    monkeypatch.setattr(eigenvalues, "MOST_DENSE", 0)
     found = cb.stability(run)
     assert (found.radius, found.abscissa, found.least_damping) == pytest.approx(expected)
     assert (dense.complete, found.complete) == (True, False)
@@ -149,3 +151,42 @@ def test_zeros_and_evidence_in_the_guarantee():
     copies = cb.wire(cb.MarkovNet.from_arrays([2] * 3, [([[0, 1], [1, 2], [0, 2]], np.eye(2))]))
     assert (cb.guarantee(copies).radius, cb.guarantee(copies).holds) == (1, False)
     assert cb.guarantee(copies, {0: 1}).radius == cb.guarantee(cb.wire(random_polytree(1, zeros=0.3))).radius == 0
+
+
+def flower(petals, coupling=0.02):
+    """Triangles that share spin 0. With t = tanh(coupling), the radius is t (2 petals - 1)^(1/3)."""
+    tips = np.arange(1, 2 * petals + 1).reshape(-1, 2)
+    pairs = np.concatenate([tips, np.column_stack([np.zeros(2 * petals, dtype=int), tips.ravel()])])
+    table = np.exp(coupling * np.array([[1, -1], [-1, 1]]))
+    return cb.wire(cb.MarkovNet.from_arrays([2] * (2 * petals + 1), [(pairs, table)]))
+
+
+@pytest.mark.parametrize("analyse", [cb.guarantee, lambda circuit: cb.stability(cb.simulate(circuit))])
+def test_a_hub_takes_memory_in_proportion_to_its_factors(analyse):
+    analyse(flower(2))  # Compile and import outside the measurement.
+    tracemalloc.start()
+    radius = analyse(flower(3000)).radius
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert radius == pytest.approx(np.tanh(0.02) * 5999 ** (1 / 3))
+    assert peak < 50e6  # The hub's 6,000^2 entries alone would take 290 MB.
+
+
+@given(st.integers(0, 10**6))
+def test_a_coupling_in_stages_is_its_dense_matrix(seed):
+    rng = np.random.default_rng(seed)
+    labels, own, echo = rng.integers(5, size=12), rng.permutation(12)[:9], 0.5 * (rng.random(9) < 0.2)
+    slopes = np.zeros((9, 12))
+    for row in slopes:  # A factor touches each node once.
+        cavities = rng.permutation(12)[: rng.integers(3)]
+        row[cavities[np.unique(labels[cavities], return_index=True)[1]]] = rng.normal()
+    cavities = (labels[:, None] == labels[own]).astype(float)
+    cavities[own, np.arange(9)] = echo
+    dense, coupling = slopes @ cavities, eigenvalues.Coupling(csr_array(slopes), labels, own, echo)
+    assert coupling.matrix.toarray() == pytest.approx(dense)
+    assert coupling.entries == np.count_nonzero(dense)
+    parts = csgraph.connected_components(dense != 0, connection="strong")[1]
+    cyclic = {tuple(np.flatnonzero(parts == part)) for part in parts if dense[parts == part][:, parts == part].any()}
+    assert {tuple(rows) for rows, _ in coupling.blocks()} == cyclic
+    for rows, block in coupling.blocks():
+        assert block.dot(np.eye(len(rows))) == pytest.approx(dense[np.ix_(rows, rows)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints
-from cortexbp.analysis.common import require_circuit, single_trial
+from cortexbp.analysis.common import remark, require_circuit, single_trial
 from cortexbp.circuit import Circuit
 from cortexbp.engines.rate import DoubleLoop, Schedule, TwoPass
 from cortexbp.model import Evidence
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TOL = 1e-10
 APART = 1e-4  # Beliefs that differ by more belong to different fixed points.
 # Each schedule is slower than the one before, and settles more often.
-_LADDER = ((TwoPass(), 200), (TwoPass(0.5), 1000), (DoubleLoop(), 20_000))
+_SCHEDULES = ((TwoPass(), 200), (TwoPass(0.5), 1000), (DoubleLoop(), 20_000))
 
 
 class Search(NamedTuple):
@@ -45,13 +45,13 @@ def search(
     mode: str,
     initial: Floats | str | None,
     seed: int = 0,
-    ladder: Sequence[tuple[Schedule, int | None]] = _LADDER,
+    schedules: Sequence[tuple[Schedule, int | None]] = _SCHEDULES,
 ) -> Search:
     """Try each schedule, for its number of sweeps, on the trials that the earlier ones left moving."""
     trials, variables = len(likelihoods), circuit.model.variables
     found = Search(np.zeros(trials, bool), np.zeros(trials, bool), np.empty((trials, circuit.wiring.units)))
     moving = np.arange(trials)
-    for schedule, sweeps in ladder:
+    for schedule, sweeps in schedules:
         evidence = Evidence(variables, likelihoods[moving], batch=True)
         start = initial[moving] if isinstance(initial, np.ndarray) else initial
         run = simulate(
@@ -96,17 +96,25 @@ class FixedPoints:
         return iter(self.runs)
 
     @property
+    def approximate(self) -> str:
+        """Why a fixed point need not be the true posterior; "" if there is no reason."""
+        return self.runs[0].approximate if self.runs else ""
+
+    @property
     def table(self) -> "pd.DataFrame":
-        """A row for each: its `starts`, and its Bethe `log_evidence` where that applies."""
+        """A row for each: its `starts`, and, where they apply, its Bethe `log_evidence` and why it is `approximate`."""
         import pandas as pd
 
         columns: dict[str, Any] = {"starts": self.counts}
         if self.runs and self.runs[0].log_evidence is not None:
             columns["log_evidence"] = [run.log_evidence for run in self.runs]
+        if self.approximate:
+            columns["approximate"] = self.approximate
         return pd.DataFrame(columns).rename_axis("fixed point")
 
     def __repr__(self) -> str:
-        return f"<FixedPoints: {len(self)} found, by {list(self.counts)} starts; {self.unsettled} starts reached none>"
+        found = f"{len(self)} found, by {list(self.counts)} starts; {self.unsettled} starts reached none"
+        return f"<FixedPoints: {found}{remark(self.approximate)}>"
 
 
 def fixed_points(
@@ -120,17 +128,29 @@ def fixed_points(
     apart: float = APART,
     seed: int = 0,
 ) -> FixedPoints:
-    """Settle from random messages, and keep the results whose beliefs are more than `apart` from each other.
+    """Settle from random messages, and keep the distinct results, each as a converged run.
 
-    By default each start tries `TwoPass`, then damping, then `DoubleLoop`. A search can miss fixed points, and
-    never finds one that repels its schedule.
+    evidence    one trial
+    starts      how many random starts to try
+    mode        "sum" or "max"
+    schedule    by default each start tries `TwoPass`, then damping, then `DoubleLoop`
+    max_sweeps  for each schedule tried
+    apart       results are distinct if some belief differs by more than this
+    seed        decides the starts
+
+    A search can miss fixed points, and never finds one that repels its schedule.
+
+    >>> import cortexbp as cb
+    >>> magnet = cb.wire(cb.generators.ising_grid(4, field=0, coupling=0.6, ferromagnetic=True, periodic=True))
+    >>> sorted(round(run.beliefs["0"]["1"], 2) for run in cb.fixed_points(magnet))
+    [0.01, 0.99]
     """
     require_circuit(circuit, "fixed_points")
     circuit, seen = circuit.for_mode(mode), single_trial(circuit.model, evidence, "the evidence")
     starts, apart = checks.whole_number("starts", starts, least=1), checks.number("apart", apart, above=0)
-    ladder = [(schedule, max_sweeps)] if schedule else [(one, max_sweeps or sweeps) for one, sweeps in _LADDER]
+    schedules = [(schedule, max_sweeps)] if schedule else [(one, max_sweeps or sweeps) for one, sweeps in _SCHEDULES]
     likelihoods = np.broadcast_to(seen.likelihoods, (starts, seen.variables.units))
-    found = search(circuit, likelihoods, mode, "random", seed, ladder)
+    found = search(circuit, likelihoods, mode, "random", seed, schedules)
     if found.impossible.any():
         raise seen.impossible()
     beliefs, left, groups = found.beliefs(circuit), np.flatnonzero(found.reached), []
@@ -140,6 +160,6 @@ def fixed_points(
         left = left[~near]
     groups.sort(key=len, reverse=True)
     messages = np.exp(found.log_rates[[group[0] for group in groups], : circuit.wiring.message_units])
-    options: dict[str, Any] = {"schedule": ladder[0][0], "mode": mode, "tol": 10 * TOL, "seed": seed}
+    options: dict[str, Any] = {"schedule": schedules[0][0], "mode": mode, "tol": 10 * TOL, "seed": seed}
     runs = tuple(simulate(circuit, seen, initial=rates, **options) for rates in messages)
     return FixedPoints(runs, tuple(map(len, groups)), int(starts - found.reached.sum()))

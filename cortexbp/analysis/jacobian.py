@@ -4,19 +4,16 @@ d ln m[a->i](x) / d ln cavity[j->a](y) is the share of the drive to x that comes
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Bools, Floats, Ints, first_peaks, log, per_segment, per_unit, ranges
-from cortexbp.analysis.spectrum import edges_on_loops, sharing, sparse
+from cortexbp.analysis.eigenvalues import Coupling, edges_on_loops, sparse
 from cortexbp.circuit.effects import FREE, Effects
 from cortexbp.circuit.wiring import Group, Wiring
 from cortexbp.errors import CortexBPError
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 # Rounding leaves entries below this where there should be none, and they would close false loops.
 _ROUNDING = 1e-13
@@ -26,7 +23,7 @@ _TIE = 1e-9
 class Linearised(NamedTuple):
     """Each coordinate is ln(rate of a unit / rate of its reference), since a message's scale has no effect."""
 
-    matrix: "csr_array"
+    coupling: Coupling
     units: Ints  # message units, numbered as in `Wiring`
     references: Ints  # for each, the unit of the same message whose state is most believed
     edges: Ints
@@ -54,11 +51,11 @@ def _slopes(
     starts, ports, count = wiring.edge_offsets[edges[rows]], range(group.arity), len(group.branches)
     inputs = [log_cavities[starts[:, [port]] + group.branches[:, port]] for port in ports]
     for port in ports:
-        others, mine = [other for other in ports if other != port], group.branches[:, port].astype(np.int64)
-        shares = _shares(log(group.all_weights[port, rows]) + sum(inputs[other] for other in others), mine, mode)
+        others, targets = [other for other in ports if other != port], group.branches[:, port].astype(np.int64)
+        shares = _shares(log(group.all_weights[port, rows]) + sum(inputs[other] for other in others), targets, mode)
         for other in others:
             width = int(wiring.edge_sizes[edges[0, other]])
-            pairs, pair_of = np.unique(mine * width + group.branches[:, other], return_inverse=True)
+            pairs, pair_of = np.unique(targets * width + group.branches[:, other], return_inverse=True)
             pooled = shares @ sparse(np.ones(count), np.arange(count), pair_of, (count, len(pairs)))
             yield (
                 pooled.ravel(),
@@ -74,8 +71,8 @@ def _held(effects: Effects) -> Bools:
 
 def check_smooth(effects: Effects) -> None:
     """Refuse perturbations that do more than scale a population's log rates or hold it whole."""
-    bent = ((effects.held != FREE) | (effects.bias != 0)) & ~per_unit(_held(effects), effects.wiring.offsets)
-    if bent[: 2 * effects.wiring.message_units].any() or effects.noise.any() or effects.count_noise.any():
+    partial = ((effects.held != FREE) | (effects.bias != 0)) & ~per_unit(_held(effects), effects.wiring.offsets)
+    if partial[: 2 * effects.wiring.message_units].any() or effects.noise.any() or effects.count_noise.any():
         raise CortexBPError("stability is not worked out under noise, added drive, or the holding of single units")
 
 
@@ -86,7 +83,8 @@ def linearise(effects: Effects, log_rates: Floats, mode: str) -> Linearised:
     # An echo makes a loop of every edge.
     kept = np.ones(wiring.edges, dtype=bool) if effects.echo.any() else edges_on_loops(wiring)
     if not kept.any():
-        return Linearised(sharing(np.arange(0)), *np.zeros((3, 0), dtype=np.int64))
+        none = np.arange(0)
+        return Linearised(Coupling(sparse(np.zeros(0), none, none, (0, 0)), none, none, np.zeros(0)), none, none, none)
     memory.require(100.0 * wiring.weight_count, "the Jacobian", "Use a smaller circuit")
     log_cavities, edge_of = log_rates[count : 2 * count], per_unit(np.arange(wiring.edges), offsets)
     beliefs = log_rates[:count] + log_cavities
@@ -100,9 +98,8 @@ def linearise(effects: Effects, log_rates: Floats, mode: str) -> Linearised:
     values *= gains[edge_of[rows]] * gains[wiring.edges + edge_of[columns]]
     slopes = sparse(values, rows, columns, (count, count))[:, live]
     node_units = ranges(wiring.node_offsets[wiring.edge_node], wiring.edge_sizes)[live]
-    own = np.arange(len(live))
-    cavities = sharing(node_units) + sparse(effects.echo[edge_of[live]] - 1, own, own, (len(live), len(live)))
-    matrix = ((slopes[units] - slopes[references]) @ cavities[:, live.searchsorted(units)]).tocsr()
-    matrix.data[np.abs(matrix.data) < _ROUNDING] = 0
-    matrix.eliminate_zeros()
-    return Linearised(matrix, units, references, edges)
+    slopes = (slopes[units] - slopes[references]).tocsr()
+    slopes.data[np.abs(slopes.data) < _ROUNDING] = 0
+    slopes.eliminate_zeros()
+    coupling = Coupling(slopes, node_units, live.searchsorted(units), effects.echo[edges])
+    return Linearised(coupling, units, references, edges)

@@ -8,8 +8,8 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats
-from cortexbp.analysis.attractors import APART, search, search_from
 from cortexbp.analysis.common import distinct_rows, trial_table
+from cortexbp.analysis.fixed_point_search import APART, search, search_from
 from cortexbp.model import Beliefs
 from cortexbp.results import Run
 
@@ -26,14 +26,15 @@ class ErrorSplit:
     """
 
     run: Run
-    parts: dict[str, Floats]  # total, loop, settling, added: signed, (trials, the model's units)
+    parts: dict[str, Floats]  # total, loop, settling, added: signed, (trials, the model's units); NaN if impossible
     possible: Bools  # (trials,)
     reached: Bools  # (trials,): whether the intact circuit has a fixed point that could be found
     several: Bools  # (trials,): whether random starts found another, so that loop error depends on the start
 
     def _known(self, name: str) -> Bools:
-        by_twin = name == "total" or (name == "added" and self.run.experiment.schedule is not None)
-        return self.possible if by_twin else self.reached
+        """(trials,): whether this part exists."""
+        needs_no_fixed_point = name == "total" or (name == "added" and self.run.experiment.schedule is not None)
+        return self.possible if needs_no_fixed_point else self.reached
 
     def _largest(self, name: str) -> float | None:
         known = self._known(name)[self.possible].all()
@@ -41,18 +42,22 @@ class ErrorSplit:
 
     @property
     def total(self) -> float | None:
+        """The largest |belief - truth|."""
         return self._largest("total")
 
     @property
     def loop(self) -> float | None:
+        """The largest |fixed point - truth|."""
         return self._largest("loop")
 
     @property
     def settling(self) -> float | None:
+        """The largest |intact run - fixed point|."""
         return self._largest("settling")
 
     @property
     def added(self) -> float | None:
+        """The largest |belief - intact run|."""
         return self._largest("added")
 
     @cached_property
@@ -60,9 +65,8 @@ class ErrorSplit:
         """The four figures, with pd.NA where one does not exist, and `reached` and `several`."""
         import pandas as pd
 
-        evidence = self.run.evidence
         tables = [
-            trial_table(evidence, {name: np.abs(part).max(axis=1)}, ~self._known(name))
+            trial_table(self.run, {name: np.abs(part).max(axis=1)}, ~self._known(name))
             for name, part in self.parts.items()
         ]
         return pd.concat(tables, axis=1).assign(reached=self.reached, several=self.several)
@@ -78,7 +82,7 @@ class ErrorSplit:
         return f"<ErrorSplit: {text}>"
 
 
-def _intact_twin(run: Run) -> Run:
+def _intact_run(run: Run) -> Run:
     """The same experiment without its perturbations. A run of spikes or of another rule has none but itself."""
     from cortexbp.engines.rate.driver import run_rates
 
@@ -91,10 +95,11 @@ def _intact_twin(run: Run) -> Run:
 
 
 def split_error(run: Run, truth: Beliefs, possible: Bools, starts: int) -> ErrorSplit:
+    """The work of `Comparison.split`."""
     from cortexbp.circuit.clusters import loop_count
 
-    starts, circuit, twin = checks.whole_number("starts", starts), run.circuit.intact, _intact_twin(run)
-    found = search_from(twin, circuit, np.arange(len(possible)))
+    starts, circuit, unperturbed = checks.whole_number("starts", starts), run.circuit.intact, _intact_run(run)
+    found = search_from(unperturbed, circuit, np.arange(len(possible)))
     fixed, reached, several = found.beliefs(circuit), found.reached & possible, np.zeros_like(possible)
     if starts and reached.any() and loop_count(circuit.wiring):
         likelihoods = run.evidence.likelihoods[reached]
@@ -103,11 +108,12 @@ def split_error(run: Run, truth: Beliefs, possible: Bools, starts: int) -> Error
         ends = others.beliefs(circuit).reshape(len(first), starts, -1)[which]
         distances = np.abs(ends - fixed[reached, None]).max(axis=-1)
         several[reached] = (others.reached.reshape(-1, starts)[which] & (distances > APART)).any(axis=1)
-    beliefs, intact = run.beliefs.flat, fixed if run.experiment.schedule is None else twin.beliefs.flat
+    beliefs, intact = run.beliefs.flat, fixed if run.experiment.schedule is None else unperturbed.beliefs.flat
     parts = {
         "total": beliefs - truth.flat,
         "loop": fixed - truth.flat,
         "settling": intact - fixed,
         "added": beliefs - intact,
     }
+    parts = {name: np.where(possible[:, None], part, np.nan) for name, part in parts.items()}
     return ErrorSplit(run, parts, possible, reached, several)

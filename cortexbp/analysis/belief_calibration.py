@@ -1,13 +1,14 @@
 """Calibration: whether a belief of p comes true a share p of the time."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, per_segment, per_unit
+from cortexbp.analysis.common import marked, remark
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Beliefs, Evidence
@@ -19,11 +20,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
+    """What `calibration` returns."""
+
     error: float  # the expected calibration error: |belief - frequency| over the bins, weighted by their counts
     brier: float  # the squared distance of a variable's belief from its true state, averaged
-    table: "pd.DataFrame" = field(repr=False)  # for each bin that is not empty: low, high, belief, frequency, count
+    table: "pd.DataFrame"  # for each bin that is not empty: low, high, belief, frequency, count
+    approximate: str  # as for the run
+
+    def __repr__(self) -> str:
+        return f"<Calibration: error {self.error:.3g}, Brier score {self.brier:.3g}{remark(self.approximate)}>"
 
 
 def _is_known(evidence: Evidence) -> Bools:
@@ -36,8 +43,19 @@ def calibration(
 ) -> Calibration:
     """Bin every state's belief, and count how often that state was the true one.
 
-    `true_states` has a row for each trial, in order, as `cb.sample` gives. Variables that a trial observed, or whose
-    true state is missing, are left out, as are impossible trials.
+    run          a batch from `simulate` or `exact`
+    true_states  a row for each trial, in order, as `sample` gives
+    variables    those to score; by default, all
+    bins         how many equal bins cover the beliefs from 0 to 1
+
+    Variables that a trial observed, or whose true state is missing, are left out, as are impossible trials.
+    The result has a `table` of the bins, the expected calibration `error`, and the `brier` score.
+
+    >>> import cortexbp as cb
+    >>> sprinkler = cb.wire(cb.examples.sprinkler())
+    >>> world = cb.sample(sprinkler.model, 2000, seed=1)
+    >>> cb.calibration(cb.simulate(sprinkler, world[["W"]]), world).error < 0.02
+    True
     """
     import pandas as pd
 
@@ -59,4 +77,5 @@ def calibration(
     belief, frequency = np.bincount(which, stated) / counts, np.bincount(which, happened) / counts
     columns = {"low": used / bins, "high": (used + 1) / bins, "belief": belief, "frequency": frequency, "count": counts}
     error = float(np.average(np.abs(belief - frequency), weights=counts))
-    return Calibration(error, float(((stated - happened) ** 2).sum() / scored.sum()), pd.DataFrame(columns))
+    brier, approximate = float(((stated - happened) ** 2).sum() / scored.sum()), getattr(run, "approximate", "")
+    return Calibration(error, brier, marked(pd.DataFrame(columns), approximate), approximate)

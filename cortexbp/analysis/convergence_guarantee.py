@@ -7,7 +7,7 @@ import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, log
 from cortexbp.analysis.common import require_circuit, single_trial
-from cortexbp.analysis.spectrum import all_eigenvalues, blocks, edges_on_loops, outer_eigenvalues, sharing, sparse
+from cortexbp.analysis.eigenvalues import Coupling, all_eigenvalues, edges_on_loops, outer_eigenvalues, sparse
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.wiring import Group, Wiring
 from cortexbp.errors import CortexBPError
@@ -26,6 +26,7 @@ class Guarantee:
 
     @property
     def holds(self) -> bool:
+        """Whether the spectral radius is below 1, by more than rounding."""
         return self.radius < 1 - 1e-8
 
     def __bool__(self) -> bool:
@@ -81,22 +82,27 @@ def _radius(wiring: Wiring, kept: Bools, alive: Bools) -> float:
     values, rows, columns = map(np.concatenate, zip(*found, strict=True))
     position, size = kept.cumsum() - 1, int(kept.sum())
     within = sparse(values, position[rows], position[columns], (size, size))
-    matrix = (within @ sharing(wiring.edge_node[kept]) - within).tocsr()
-    matrix.eliminate_zeros()
     radius = 0.0
-    for members, block in blocks(matrix):
+    for _, block in Coupling(within, wiring.edge_node[kept], np.arange(size), np.zeros(size)).blocks():
         # No entry is negative, so the rightmost eigenvalue is the largest.
         spectrum = (
-            all_eigenvalues(block) if block.nnz == len(members) else outer_eigenvalues(block.dot, len(members), True)
+            all_eigenvalues(block) if block.entries == len(block) else outer_eigenvalues(block.dot, len(block), True)
         )
         radius = max(radius, float(np.abs(np.asarray(spectrum)).max()))
     return radius
 
 
 def guarantee(circuit: Circuit, evidence: EvidenceLike = None) -> Guarantee:
-    """Bound how much each message can move the others, whatever their values, and take the spectral radius.
+    """Whether sum-product is sure to reach one fixed point from any start (Mooij and Kappen's condition).
 
-    Evidence helps only by ruling states out, so a guarantee without evidence covers all possible evidence.
+    It bounds how much each message can move the others, whatever their values: for an Ising pair, by tanh |J|.
+    The guarantee `holds` if the spectral `radius` of those bounds is below 1. `evidence` is one trial, and helps only
+    by ruling states out, so a guarantee without evidence covers all possible evidence.
+
+    >>> import cortexbp as cb
+    >>> magnet = cb.wire(cb.generators.ising_grid(4, field=0, coupling=0.3, ferromagnetic=True, periodic=True))
+    >>> cb.guarantee(magnet)  # 3 tanh(0.3)
+    <Guarantee: radius 0.8739; one fixed point, reached from any start>
     """
     require_circuit(circuit, "guarantee")
     if circuit.perturbations:

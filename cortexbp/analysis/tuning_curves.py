@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from cortexbp._util import checks, memory
 from cortexbp._util.arrays import Floats
-from cortexbp.analysis.common import mean_and_interval, require_circuit, single_trial
+from cortexbp.analysis.common import marked, mean_and_interval, require_circuit, single_trial
 from cortexbp.circuit import Circuit
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import exact
@@ -37,11 +37,23 @@ def tuning_curve(
     ideal: bool = False,
     **options: Any,
 ) -> "xr.Dataset":
-    """A population's final rates for each stimulus: `response` (stimulus, state), and `status` (stimulus).
+    """A population's final probabilities for each stimulus: `response` (stimulus, state), and `status` (stimulus).
 
-    `stimuli` maps labels to evidence, or names a variable whose states are shown in turn. `background` evidence
-    goes with each. With `repeats`, the response is a mean, between `low` and `high` (95%). `ideal=True` adds the
-    exact posterior. An impossible stimulus has that status and zeros. `options` go to `simulate`.
+    circuit     as `wire` returns
+    stimuli     a dict from label to evidence, or a variable whose states are shown in turn
+    population  a variable or a message
+    background  evidence that goes with every stimulus
+    repeats     above 1, the response is a mean, in a 95% interval from `low` to `high`
+    ideal       whether to add the exact posterior
+    options     as for `simulate`
+
+    An impossible stimulus has that status, and its responses are missing.
+
+    >>> import cortexbp as cb
+    >>> sprinkler = cb.wire(cb.examples.sprinkler())
+    >>> curve = cb.tuning_curve(sprinkler, "S", "R", background={"W": "yes"})
+    >>> curve["response"].sel(state="yes").values.round(3)
+    array([0.12 , 0.022])
     """
     require_circuit(circuit, "tuning_curve")
     if isinstance(stimuli, str | int):
@@ -63,7 +75,16 @@ def contrast_curve(
     ideal: bool = False,
     **options: Any,
 ) -> "xr.Dataset":
-    """As `tuning_curve`, for one stimulus at each contrast from 0 to 1. Contrast is a `Stimulus`'s strength."""
+    """As `tuning_curve`, for one stimulus at each of the `contrasts`: `response` (contrast, state).
+
+    At a contrast c between 0 and 1, a likelihood L of `evidence` is c L + (1 - c) max L, like a `Stimulus`'s strength.
+
+    >>> import cortexbp as cb
+    >>> sprinkler = cb.wire(cb.examples.sprinkler())
+    >>> curve = cb.contrast_curve(sprinkler, {"W": "yes"}, "R", [0, 1])
+    >>> curve["response"].sel(state="yes").values.round(3)
+    array([0.02 , 0.058])
+    """
     require_circuit(circuit, "contrast_curve")
     model, levels = circuit.model, as_floats(contrasts, "contrasts").ravel().tolist()
     if not levels:
@@ -87,7 +108,7 @@ def _curve(
     ideal: bool,
     options: dict[str, Any],
 ) -> "xr.Dataset":
-    """`shown` is likelihoods (stimuli, units)."""
+    """Either kind of curve. `shown` is likelihoods (stimuli, units), and `labels` index them along `axis`."""
     import pandas as pd
     import xarray as xr
 
@@ -104,10 +125,15 @@ def _curve(
     rates = run.population(part.name) if span is None else run.beliefs.flat[:, span]
     statuses = np.reshape(run.statuses, (repeats, -1))
     worst = np.select([(statuses == status).any(axis=0) for status in _WORST_FIRST], _WORST_FIRST, "")
-    rates = rates.reshape(repeats, len(shown), -1) * (worst != IMPOSSIBLE)[:, None]
-    curves = dict(zip(("response", "low", "high")[: 3 if repeats > 1 else 1], mean_and_interval(rates), strict=False))
+    summary = mean_and_interval(np.asarray(rates).reshape(repeats, len(shown), -1))
+    curves = dict(zip(("response", "low", "high")[: 3 if repeats > 1 else 1], summary, strict=False))
     if ideal:
-        curves["ideal"] = exact(model, Evidence(model.variables, shown, batch=True), run.mode).beliefs.flat[:, span]
+        truth = exact(model, Evidence(model.variables, shown, batch=True), run.mode)
+        curves["ideal"], worst = truth.beliefs.flat[:, span], np.where(truth.impossible, IMPOSSIBLE, worst)
+    curves = {name: np.where((worst == IMPOSSIBLE)[:, None], np.nan, values) for name, values in curves.items()}
     data = {name: ((axis, "state"), values) for name, values in curves.items()}
     coords = {axis: pd.Index(list(labels), tupleize_cols=False), "state": list(part.states)}
-    return xr.Dataset({**data, "status": (axis, worst)}, coords, {"population": part.name, "seed": run.seed})
+    curve = marked(xr.Dataset(data, coords, {"population": part.name, "seed": run.seed}), run.approximate)
+    if ideal:
+        curve["ideal"].attrs.clear()
+    return curve.assign(status=(axis, worst))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import cortexbp as cb
-from cortexbp.analysis import attractors
+from cortexbp.analysis import fixed_point_search
 from tests.analysis.cases import IMPOSSIBLE, clique, coin_sum
 
 
@@ -38,7 +38,7 @@ def test_the_split_of_an_oscillation_finds_the_fixed_point():
 def test_the_split_says_when_there_are_several_fixed_points_or_none(monkeypatch):
     assert "several fixed points" in repr(cb.compare(cb.simulate(clique(1.0, field=0.05))).split())
     assert not cb.compare(cb.simulate(clique(0.3, field=0.05))).split().several.any()
-    monkeypatch.setattr(attractors.search, "__defaults__", (0, [(cb.Sync(), 50)]))
+    monkeypatch.setattr(fixed_point_search.search, "__defaults__", (0, [(cb.Sync(), 50)]))
     split = cb.compare(cb.simulate(clique(-0.7, field=0.05), schedule=cb.Sync())).split()
     assert (split.loop, split.settling, split.added) == (None, None, 0)
     assert "no fixed point reached" in repr(split)
