@@ -85,9 +85,8 @@ def _radius(wiring: Wiring, kept: Bools, alive: Bools) -> float:
     radius = 0.0
     for _, block in Coupling(within, wiring.edge_node[kept], np.arange(size), np.zeros(size)).blocks():
         # No entry is negative, so the rightmost eigenvalue is the largest.
-        spectrum = (
-            all_eigenvalues(block) if block.entries == len(block) else outer_eigenvalues(block.dot, len(block), True)
-        )
+        is_ring = block.entries == len(block)
+        spectrum = all_eigenvalues(block) if is_ring else outer_eigenvalues(block.dot, len(block), True, count=1)
         radius = max(radius, float(np.abs(np.asarray(spectrum)).max()))
     return radius
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Complexes = NDArray[np.complex128]
 MOST_DENSE = 1500
-_EIGENVALUES, _BASIS, _RESTARTS = 6, 60, 2000  # for ARPACK
+_BASIS, _RESTARTS = 60, 2000  # for ARPACK
 
 
 def edges_on_loops(wiring: Wiring) -> Bools:
@@ -141,8 +141,8 @@ def all_eigenvalues(block: Coupling) -> Complexes | None:
     return np.linalg.eigvals(block.dot(np.eye(size))).astype(complex) if size <= MOST_DENSE else None
 
 
-def outer_eigenvalues(apply: Callable[[Any], Any], size: int, rightmost: bool = False) -> Complexes:
-    """A few eigenvalues of a linear map: those of largest modulus, or of largest real part."""
+def outer_eigenvalues(apply: Callable[[Any], Any], size: int, rightmost: bool = False, count: int = 6) -> Complexes:
+    """At least `count` eigenvalues of a linear map: those of largest modulus, or of largest real part."""
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
     if size <= 4 * _BASIS:
@@ -150,6 +150,6 @@ def outer_eigenvalues(apply: Callable[[Any], Any], size: int, rightmost: bool = 
     operator, start = LinearOperator((size, size), apply, dtype=float), np.random.default_rng(0).random(size)
     options: dict[str, Any] = {"which": "LR" if rightmost else "LM", "ncv": _BASIS, "maxiter": _RESTARTS, "tol": 1e-10}
     try:
-        return np.asarray(eigs(operator, _EIGENVALUES, v0=start, return_eigenvectors=False, **options))
+        return np.asarray(eigs(operator, count, v0=start, return_eigenvectors=False, **options))
     except ArpackError:
         raise CortexBPError(f"the leading eigenvalues of {size:,} coupled rates lie too close to be found") from None

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cortexbp.plot.activity import heatmap as heatmap
     from cortexbp.plot.activity import rates as rates
-    from cortexbp.plot.answers import beliefs as beliefs
-    from cortexbp.plot.answers import grid as grid
+    from cortexbp.plot.animation import animate as animate
     from cortexbp.plot.circuits import circuit as circuit
-    from cortexbp.plot.flow import animate as animate
+    from cortexbp.plot.final_beliefs import beliefs as beliefs
+    from cortexbp.plot.final_beliefs import grid as grid
     from cortexbp.plot.learning import learning_curve as learning_curve
-    from cortexbp.plot.matrices import weights as weights
-    from cortexbp.plot.models import model as model
+    from cortexbp.plot.network import model as model
     from cortexbp.plot.schedules import schedule_comparison as schedule_comparison
     from cortexbp.plot.settling import convergence as convergence
     from cortexbp.plot.spikes import fano as fano
@@ -22,18 +21,19 @@ if TYPE_CHECKING:
     from cortexbp.plot.style import save as save
     from cortexbp.plot.sweeps import sweep_heatmap as sweep_heatmap
     from cortexbp.plot.sweeps import sweep_lines as sweep_lines
+    from cortexbp.plot.weight_matrices import weights as weights
 
 # No module is named as a function is: importing it would put the module in the function's place.
 _MODULE_OF = {
-    "animate": "flow",
-    "beliefs": "answers",
+    "animate": "animation",
+    "beliefs": "final_beliefs",
     "circuit": "circuits",
     "convergence": "settling",
     "fano": "spikes",
-    "grid": "answers",
+    "grid": "final_beliefs",
     "heatmap": "activity",
     "learning_curve": "learning",
-    "model": "models",
+    "model": "network",
     "potentials": "spikes",
     "psth": "spikes",
     "raster": "spikes",
@@ -42,7 +42,7 @@ _MODULE_OF = {
     "schedule_comparison": "schedules",
     "sweep_heatmap": "sweeps",
     "sweep_lines": "sweeps",
-    "weights": "matrices",
+    "weights": "weight_matrices",
 }
 __all__ = list(_MODULE_OF)
 

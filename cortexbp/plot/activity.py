@@ -26,18 +26,26 @@ def rates(
     peak: float | None = PEAK_RATE,
     ax: Where = None,
 ) -> Figure:
-    """Units' rates over time, in Hz with `peak` at probability 1, or as probabilities if `peak` is None.
+    """Units' rates over time, as lines.
 
-    Without `populations`, the beliefs that move most are named, and others are drawn in grey.
+    run          a run with a recording
+    populations  a selection; by default the beliefs that move most are named, and the others are grey
+    trial        a position in a batch; by default, the first possible trial
+    peak         the rate in Hz at probability 1; None for probabilities
+    ax           the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync(0.5), record="beliefs")
+    >>> figure = cb.plot.rates(run, ["R", "S"])
     """
     traces, (scale, unit) = Traces.of(run, trial), _scale(peak)
-    named, faint = traces.telling(populations)
+    named, faint = traces.units_to_draw(populations)
     figure, (axes,) = panels(ax, size=(7.6, 3.9))
     colours = traces.draw(axes, named, faint, scale)
     axes.set(ylabel=unit, ylim=(-0.02 * scale, None))
     traces.time_axis(axes)
     name_ends(axes, scale * traces.values[-1, named], traces.names(named), colours)
-    title(axes, heading(run, traces.trial), conditions(run, traces.trial))
+    title(axes, heading(run, traces.trial), conditions(run, traces.trial), approximate=run.approximate)
     finished(figure)
     make_room([axes])
     return figure
@@ -51,9 +59,19 @@ def heatmap(
     peak: float | None = PEAK_RATE,
     ax: Where = None,
 ) -> Figure:
-    """A row for each unit of the chosen populations, and a column for each frame. `peak` is as for `rates`.
+    """A row for each unit, and a column for each frame.
 
     Past 600 units, evenly spaced populations are shown, sorted by the final rate of their last unit.
+
+    run          a run with a recording
+    populations  a selection; by default, the beliefs
+    trial        a position in a batch; by default, the first possible trial
+    peak         the rate in Hz at probability 1; None for probabilities
+    ax           the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync(0.5), record="beliefs")
+    >>> figure = cb.plot.heatmap(run)
     """
     traces, (scale, unit) = Traces.of(run, trial), _scale(peak)
     places = traces.places(populations)
@@ -82,5 +100,5 @@ def heatmap(
     axes.yaxis.set_inverted(len(places) > 1)
     traces.time_axis(axes)
     axes.set_xlim(borders[0], borders[-1])
-    title(axes, heading(run, traces.trial), detail)
+    title(axes, heading(run, traces.trial), detail, approximate=run.approximate)
     return finished(figure)

@@ -49,8 +49,15 @@ def circuit(
 ) -> Figure:
     """Belief populations (boxes), weight matrices (squares), and the message and cavity populations between them.
 
-    Given a run, each unit is shaded by its final rate. Populations that are perturbed at `time` are crossed.
-    A circuit of more than `most` beliefs and matrices is drawn in outline, beside the part `around` one variable.
+    source  a circuit, or a run, whose final rates then shade the units
+    around  a variable, to draw only the part around it
+    most    beliefs and matrices to draw in detail; a larger circuit is drawn in outline, beside one part
+    trial   a position in a batch; by default, the first possible trial
+    time    in seconds; populations that are perturbed then are crossed
+    ax      a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> figure = cb.plot.circuit(cb.wire(cb.examples.sprinkler()))
     """
     expect(source, (Circuit, Run), "a circuit or a run")
     wired = source.circuit if isinstance(source, Run) else source
@@ -70,22 +77,27 @@ def circuit(
     counts = ", ".join(f"{count:,} {name}" for name, count in wired.size._asdict().items())
     name, (width, height) = f"Circuit of {label(wired.model.name or 'a model', 30)}", detail.page
 
-    width, height = max(width, 5.6), height + 0.4
+    why = source.approximate if isinstance(source, Run) else ""
+    width, height = max(width, 5.6), height + 0.4 + 0.2 * bool(why)
     if len(part) == len(whole) or around is not None or len(whole.links) > MOST_LINKS:
         figure, (close,) = panels(ax, size=(width, height))
-        title(close, name, counts if len(part) == len(whole) else f"around {label(whole.names[centre])}")
+        title(
+            close, name, counts if len(part) == len(whole) else f"around {label(whole.names[centre])}", approximate=why
+        )
     else:
         outline = Drawing.of(whole)
         across = max(min(outline.page[0], 8.0 if outline.labels else 5.0), 4.5)
         figure, (far, close) = panels(ax, 1, 2, (across + width, max(height, 5.0)), width_ratios=[across, width])
         outline.draw(far, np.isin(np.arange(wiring.nodes), nodes))
         title(far, name, counts)
-        title(close, f"Around {label(whole.names[centre])}", "the part that is shaded in the outline")
-    _Detail(close, detail, source, trial, time).draw(nodes, edges)
+        title(close, f"Around {label(whole.names[centre])}", "the part that is shaded in the outline", approximate=why)
+    _CloseUp(close, detail, source, trial, time).draw(nodes, edges)
     return finished(figure)
 
 
-class _Detail:
+class _CloseUp:
+    """Draws part of a circuit unit by unit."""
+
     def __init__(self, ax: Axes, drawing: Drawing, source: Circuit | Run, trial: int | None, time: float) -> None:
         self.ax, self.drawing, self.scale = ax, drawing, drawing.fit(ax)
         self.circuit, seed = (source.circuit, source.seed) if isinstance(source, Run) else (source, 0)
@@ -94,7 +106,7 @@ class _Detail:
         self.rates = _final_rates(source, trial) if isinstance(source, Run) else np.zeros(self.wiring.units)
 
     def draw(self, nodes: Ints, edges: Ints) -> None:
-        wiring, points, boxes = self.wiring, self.drawing.layout.points, self.drawing.boxes
+        wiring, points, boxes = self.wiring, self.drawing.placement.points, self.drawing.boxes
         for at, node in enumerate(nodes.tolist()):
             if node >= wiring.nodes:
                 self._weights(node - wiring.nodes, points[at], boxes[at])

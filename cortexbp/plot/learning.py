@@ -15,7 +15,13 @@ _STRETCHES = 40
 def learning_curve(fit: Fit, *, against: float | None = None, ax: Where = None) -> Figure:
     """The log-likelihood at each iteration from every start, and for a Hebbian rule along its last pass as well.
 
-    `against` draws a level to compare with, such as `cb.log_likelihood(true_model, data)`.
+    fit      what `cb.fit` returns
+    against  a level to compare with, in nats per row, such as `cb.log_likelihood(true_model, data)`
+    ax       a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> asia = cb.examples.asia()
+    >>> figure = cb.plot.learning_curve(cb.fit(asia, cb.sample(asia, 200, seed=1, missing=0.2)))
     """
     expect(fit, Fit, "what cb.fit returns")
     count = 1 if fit.online is None else 2
@@ -26,9 +32,14 @@ def learning_curve(fit: Fit, *, against: float | None = None, ax: Where = None) 
     axes[0].plot(fit.curve, color=BLUE, marker="." if len(fit.curve) <= 40 else None, label="best" if others else None)
     axes[0].set(xlabel="iteration", ylabel=f"{'' if fit.exact else 'approximate '}log-likelihood per row")
     axes[0].xaxis.set_major_locator(MaxNLocator(integer=True))
-    title(axes[0], f"Learning {label(fit.model.name or 'a network')}", fit.summary.partition(";")[0])
+    title(
+        axes[0],
+        f"Learning {label(fit.model.name or 'a network')}",
+        fit.summary.partition(";")[0],
+        approximate=fit.approximate,
+    )
     if fit.online is not None:
-        _draw_online(axes[1], fit.online)
+        _draw_online(axes[1], fit.online, fit.approximate)
     if against is not None:
         for each in axes:
             each.axhline(against, color=GREY, linestyle="--", linewidth=1, label="reference")
@@ -37,11 +48,11 @@ def learning_curve(fit: Fit, *, against: float | None = None, ax: Where = None) 
     return finished(figure)
 
 
-def _draw_online(ax: Axes, online: Floats) -> None:
+def _draw_online(ax: Axes, online: Floats, approximate: str) -> None:
     stretches = np.array_split(online, min(_STRETCHES, len(online)))
     means = [part[np.isfinite(part)].mean() if np.isfinite(part).any() else np.nan for part in stretches]
     ax.plot(np.cumsum([len(part) for part in stretches]), means, color=BLUE, marker=".")
     ax.set(xlabel="rows seen", ylabel="log-likelihood on arrival")
     impossible = int(np.isinf(online).sum())
     left_out = f", without the {impossible:,} of probability zero" if impossible else ""
-    title(ax, "The last pass", f"means of {len(stretches[-1]):,} rows{left_out}")
+    title(ax, "The last pass", f"means of {len(stretches[-1]):,} rows{left_out}", approximate=approximate)

@@ -1,4 +1,4 @@
-"""Models and circuits as graphs, and the drawing that their figures share."""
+"""Models and circuits as graphs, the drawing that their figures share, and the figure of a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,21 +7,25 @@ from unicodedata import east_asian_width
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
+from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.naming import DOWN
 from cortexbp.errors import TooLarge
-from cortexbp.model import BayesNet, FactorGraph
+from cortexbp.model import BayesNet, Evidence, FactorGraph
 from cortexbp.model.edges import grid_edges
-from cortexbp.plot.layout import Layout, adjacency, arrange
-from cortexbp.plot.style import BLUE, GREY, ORANGE, label
+from cortexbp.model.evidence import EvidenceLike
+from cortexbp.model.variables import Name
+from cortexbp.plot.placement import Placement, adjacency, arrange
+from cortexbp.plot.style import BLUE, GREY, ORANGE, Where, expect, finished, label, panels, title, unit_label
 
 MOST_LINKS = 250_000
 MOST_NAMED = 130
-FONT = 8.0  # Points, when an inch of the layout is an inch of the page.
+FONT = 8.0  # Points, when an inch of the placement is an inch of the page.
 _SHADE = "#FBE3AE"
 _WITHIN_MARGINS, _FRAME = (0.775, 0.77), (0.2, 0.65)
 _LARGEST_PAGE, _LARGEST_SCALE = (14.0, 11.0), 2.0
@@ -90,7 +94,7 @@ class Network:
         links = np.searchsorted(nodes, self.links[kept])
         return Network(names, len(nodes) - len(names), links, self.directed, points), kept
 
-    def arranged(self, boxes: Floats, gap: float) -> Layout:
+    def arranged(self, boxes: Floats, gap: float) -> Placement:
         return arrange(boxes, self.links, self.directed, gap, self.points)
 
 
@@ -131,7 +135,7 @@ class Drawing:
     """A network with a place and a box for each node. `labels` is empty if there are too many to name."""
 
     network: Network
-    layout: Layout
+    placement: Placement
     boxes: Floats  # (nodes, 2): width and height
     labels: Sequence[str] = ()
 
@@ -154,8 +158,8 @@ class Drawing:
     @property
     def corners(self) -> Floats:
         """(2, 2): the lower left and the upper right."""
-        points, half = self.layout.points, self.boxes / 2 + 0.1
-        reach = np.concatenate([points - half, points + half, *self.layout.bends.values()])
+        points, half = self.placement.points, self.boxes / 2 + 0.1
+        reach = np.concatenate([points - half, points + half, *self.placement.bends.values()])
         return np.array([reach.min(axis=0), reach.max(axis=0)])
 
     @property
@@ -168,7 +172,7 @@ class Drawing:
         return max(width + _FRAME[0], 4.5), max(height + _FRAME[1], 2.0)
 
     def fit(self, ax: Axes) -> float:
-        """Give the axes the drawing's limits, and return the inches of page for each inch of layout."""
+        """Give the axes the drawing's limits, and return the inches of page for each inch of the placement."""
         low, high = self.corners
         ax.set_axis_off()
         figure = ax.figure.figure
@@ -180,15 +184,15 @@ class Drawing:
             room = inches * ax.get_position(original=True).size
         room = np.maximum(room, 0.5)
         scale = float(min(_LARGEST_SCALE, *(room / (high - low))))
-        spare = (room[0] / scale - (high - low)[0]) / 2  # Fill the width, so that the title starts at the left.
-        ax.set(xlim=(low[0] - spare, high[0] + spare), ylim=(low[1], high[1]), aspect="equal", anchor="N")
+        margin = (room[0] / scale - (high - low)[0]) / 2  # Fill the width, so that the title starts at the left.
+        ax.set(xlim=(low[0] - margin, high[0] + margin), ylim=(low[1], high[1]), aspect="equal", anchor="N")
         return scale
 
     def route(self, link: int) -> Floats:
         """(points, 2): a link's path, from the rim of one box to the rim of the other."""
         ends = self.network.links[link]
-        start, stop = self.layout.points[ends]
-        path = np.array([start, *self.layout.bends.get(link, ()), stop])
+        start, stop = self.placement.points[ends]
+        path = np.array([start, *self.placement.bends.get(link, ()), stop])
         for node, end, toward in zip(ends, (0, -1), path[[1, -2]], strict=True):
             heading = toward - path[end]
             path[end] += heading * min(0.5, *((self.boxes[node] / 2 + 0.015) / np.maximum(abs(heading), 1e-9)))
@@ -196,7 +200,7 @@ class Drawing:
 
     def along(self, links: Ints, shares: Floats) -> Floats:
         """(n, 2): the point that is a share of the way along each link."""
-        starts, stops = self.layout.points[self.network.links[links].T]
+        starts, stops = self.placement.points[self.network.links[links].T]
         points: Floats = starts + shares[:, None] * (stops - starts)
         for at, link in enumerate(links.tolist() if self.labels else ()):
             path = self.route(link)
@@ -205,7 +209,7 @@ class Drawing:
 
     def draw(self, ax: Axes, shaded: ArrayLike = False, arrows: bool = False) -> PolyCollection:
         """Draw the links and nodes. Returns the named nodes' shapes, which callers may colour again."""
-        scale, network, points = self.fit(ax), self.network, self.layout.points
+        scale, network, points = self.fit(ax), self.network, self.placement.points
         named, width = len(network.names), float(np.clip(1.5 * scale, 0.25, 0.9))
         paths = [self.route(link) for link in range(len(network.links))] if self.labels else points[network.links]
         ax.add_collection(LineCollection(list(paths), colors=GREY, linewidths=width, zorder=1), autolim=False)
@@ -215,7 +219,7 @@ class Drawing:
         ax.add_collection(PolyCollection(list(squares[named:]), color=GREY, linewidths=0, zorder=2), autolim=False)
         if self.labels:
             outlines = [rounded(points[node], self.boxes[node]) for node in range(named)]
-        else:  # Large enough to see, however far the layout is shrunk.
+        else:  # Large enough to see, however far the placement is shrunk.
             turn = np.linspace(0, 2 * np.pi, 9)
             outlines = list(
                 points[:named, None] + max(0.1, 0.012 / scale) * np.column_stack([np.cos(turn), np.sin(turn)])
@@ -243,3 +247,37 @@ def rounded(centre: Floats, box: Floats, radius: float = 0.09) -> Floats:
     turn = (np.arange(4)[:, None] + np.linspace(0.001, 0.999, 6)).ravel() * np.pi / 2
     circle = np.column_stack([np.cos(turn), np.sin(turn)])
     return np.asarray(centre + np.sign(circle) * (box / 2 - radius) + radius * circle)
+
+
+def model(
+    model: FactorGraph, evidence: EvidenceLike = None, *, around: Name | None = None, most: int = 25, ax: Where = None
+) -> Figure:
+    """The model's graph, with observed variables shaded: arrows for a Bayesian network, squares for wide factors.
+
+    evidence  says which variables are observed
+    around    a variable, to draw only the `most` nodes nearest to it
+    ax        the matplotlib axes to draw in; by default, a new figure's
+
+    Past 130 variables, the nodes have no names.
+
+    >>> import cortexbp as cb
+    >>> figure = cb.plot.model(cb.examples.asia(), {"xray": "yes"})
+    """
+    expect(model, FactorGraph, "a model")
+    network, seen = Network.of_model(model), Evidence.of(model.variables, evidence).as_dict()
+    detail = f"{len(model.variables):,} variables, {len(model.factors):,} factors"
+    if around is not None:
+        network, _ = network.part(
+            network.near(model.variables.index(around), checks.whole_number("most", most, least=1))
+        )
+        detail = f"{len(network.names):,} of {len(model.variables):,} variables, around {label(around)}"
+    named = len(network.names) <= MOST_NAMED
+    labels = [
+        unit_label(name, state) if isinstance(state := seen.get(name), str) else label(name, 20)
+        for name in (network.names if named else ())
+    ]
+    drawing = Drawing.of(network, labels)
+    figure, (axes,) = panels(ax, size=drawing.page)
+    drawing.draw(axes, [name in seen for name in network.names], arrows=network.directed)
+    title(axes, label(model.name or "Model", 40), detail)
+    return finished(figure)

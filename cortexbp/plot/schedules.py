@@ -22,6 +22,13 @@ def schedule_comparison(comparison: ScheduleComparison, *, ax: Where = None) -> 
     """Residual and error against messages updated: each schedule's median, in a band from 10% to 90% of its runs.
 
     A dot marks the end of a schedule's longest run, and is filled if every run converged.
+
+    comparison  what `cb.compare_schedules` returns
+    ax          a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> comparison = cb.compare_schedules(cb.wire(cb.examples.asia()), {"dysp": "yes"}, ["two-pass", "sync"])
+    >>> figure = cb.plot.schedule_comparison(comparison)
     """
     expect(comparison, ScheduleComparison, "the result of cb.compare_schedules")
     keys = [str(key) for key in comparison.curves]
@@ -56,4 +63,4 @@ def _draw(ax: Axes, comparison: ScheduleComparison, key: str) -> None:
     ax.set(xlabel="messages updated", ylabel=quantity, xscale="linear" if linear else "log", yscale="log")
     if key == "max_error" and curves.max() < _WIDEST_LINEAR_RANGE * curves.min():
         ax.set(yscale="linear", ylim=(0, None))
-    title(ax, heading, detail)
+    title(ax, heading, detail, approximate=comparison.approximate)

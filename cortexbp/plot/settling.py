@@ -1,15 +1,21 @@
 """The convergence figure."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from cortexbp._util.arrays import Floats
+from cortexbp.analysis import Reference, compare
+from cortexbp.analysis.common import recorded_beliefs
 from cortexbp.analysis.comparison import Truth
+from cortexbp.analysis.truth import is_answer_to
 from cortexbp.circuit.selection import Selection
+from cortexbp.exact import Posterior
 from cortexbp.plot.style import BLACK, PALE, PURPLE, Where, finished, panels, title
-from cortexbp.plot.traces import Traces, conditions, heading, make_room, name_ends
-from cortexbp.plot.truth import TrueCourse, truth_name
+from cortexbp.plot.traces import Traces, conditions, heading, make_room, name_ends, truth_name
 from cortexbp.results import Run
 from cortexbp.run.recording import PEAK_RATE
 
@@ -18,21 +24,64 @@ _MOST_TRIALS = 60
 _DASHES = (0, (4, 2.5))
 
 
+@dataclass(frozen=True)
+class _TruthOverTime:
+    """NaN, which leaves a gap in a line, stands for messages and for moments when the evidence is impossible."""
+
+    values: Floats  # (frames, recorded units), in the trial shown
+    errors: Floats  # (trials, frames): the largest over the recorded beliefs
+    final_error: float  # Of the run's answer, in the trial shown
+    from_loops: bool  # Whether nothing but the model's loops can have caused the final error
+
+    @classmethod
+    def of(cls, traces: Traces, against: Truth) -> "_TruthOverTime":
+        comparison = compare(traces.run, against)
+        (truth, impossible), (variables, units, _) = comparison.truth_over_time, recorded_beliefs(traces.run)
+        values = np.full(traces.values.shape, np.nan)
+        values[:, : len(units)] = truth[traces.trial][:, units]
+        values[impossible[traces.trial]] = np.nan
+        if comparison.impossible[traces.trial]:
+            raise comparison.truth.evidence.impossible(traces.trial % len(comparison.truth.flat))
+        errors = np.where(impossible, np.nan, comparison.errors_over_time.max(axis=-1))
+        final = float(comparison.errors[traces.trial, variables].max())
+        return cls(values, errors, final, final > 1e-5 and bool(_at_fixed_point_of(against, traces)))
+
+
+def _at_fixed_point_of(against: Truth, traces: Traces) -> bool:
+    """Whether intact belief propagation has settled on the very question that `against` answers exactly."""
+    run, answer = traces.run, against.final if isinstance(against, Reference) else against
+    return (
+        isinstance(answer, Posterior)
+        and is_answer_to(answer, run)
+        and run.experiment.schedule is not None
+        and not run.circuit.perturbations
+        and np.ravel(run.residual)[traces.trial] < 1e-9
+    )
+
+
 def convergence(
     run: Run, against: Truth = None, *, populations: Selection = None, trial: int | None = None, ax: Where = None
 ) -> Figure:
     """Rates over time with the true posterior dashed, above the largest error and the residual on a log scale.
 
-    `against` is `cb.exact(...)`, `cb.reference(run)`, which follows a protocol, or another run. Without `populations`,
-    the beliefs that move most are named, with the one that ends furthest from the truth. The error covers
-    every recorded belief. A batch shows one `trial`, with the others' errors in grey.
+    run          a run that recorded beliefs
+    against      `cb.exact(...)`, `cb.reference(run)`, which follows a protocol, or another run
+    populations  those to name; by default the beliefs that move most, and the one that ends furthest from the truth
+    trial        a position in a batch; by default, the first possible trial. The others' errors are grey
+    ax           a list of axes, or one subplot to divide; by default, a new figure's
+
+    The error covers every recorded belief.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync(0.5), record="beliefs")
+    >>> figure = cb.plot.convergence(run, against=cb.reference(run))
     """
     traces = Traces.of(run, trial)
-    course = None if against is None else TrueCourse.of(traces, against)
-    truth = None if course is None else course.values
-    misses = None if truth is None else np.nan_to_num(abs(traces.values[-1] - truth[-1]))
-    named, faint = traces.telling(populations, misses)
-    two = course is not None or traces.recording.residual is not None
+    measured = None if against is None else _TruthOverTime.of(traces, against)
+    truth = None if measured is None else measured.values
+    final_errors = None if truth is None else np.nan_to_num(abs(traces.values[-1] - truth[-1]))
+    named, faint = traces.units_to_draw(populations, final_errors)
+    two = measured is not None or traces.recording.residual is not None
     figure, axes = panels(ax, 1 + two, 1, (8.2, 3.9 + 1.7 * two), height_ratios=[2.1, 1][: 1 + two])
     top = axes[0]
     colours = traces.draw(top, named, faint)
@@ -53,10 +102,10 @@ def convergence(
         tight = {"columnspacing": 1, "handletextpad": 0.5, "borderpad": 0.1, "fontsize": 8.5}
         axes[-1].legend(handles=keys, loc="upper left", bbox_to_anchor=(1.03, -0.06), ncols=3, frameon=False, **tight)
     name_ends(top, ends, names, colours)
-    title(top, heading(run, traces.trial), conditions(run, traces.trial), size=12)
+    title(top, heading(run, traces.trial), conditions(run, traces.trial), size=12, approximate=run.approximate)
     traces.time_axis(top)
     if two:
-        _distances(axes[1], traces, course)
+        _draw_errors(axes[1], traces, measured)
         axes[1].set_xlim(top.get_xlim())
         top.set_xlabel("")
         top.tick_params(labelbottom=False)
@@ -70,10 +119,10 @@ def _digits(probability: float) -> str:
     return f"{probability:.2g}" if 0 < probability < 0.01 else f"{probability:.3f}"
 
 
-def _distances(ax: Axes, traces: Traces, course: TrueCourse | None) -> None:
+def _draw_errors(ax: Axes, traces: Traces, measured: _TruthOverTime | None) -> None:
     ax.set_yscale("log")
     curves = [
-        ("largest error", None if course is None else course.errors, BLACK),
+        ("largest error", None if measured is None else measured.errors, BLACK),
         ("residual", traces.recording.residual, PURPLE),
     ]
     shown = [(name, values, colour) for name, values, colour in curves if values is not None]
@@ -92,7 +141,7 @@ def _distances(ax: Axes, traces: Traces, course: TrueCourse | None) -> None:
     traces.time_axis(ax)
     ends = np.array([values[traces.trial, -1] for _, values, _ in shown])
     names = [f"{name}:  {end:.2g}" for (name, _, _), end in zip(shown, ends, strict=True)]
-    if course is not None:
+    if measured is not None:
         meaning = "largest error" if traces.run.experiment.neurons is None else "error of the read-out"
-        names[0] = f"{meaning}:  {course.final_error:.2g}{'  (from loops)' * course.from_loops}"
+        names[0] = f"{meaning}:  {measured.final_error:.2g}{'  (from loops)' * measured.from_loops}"
     name_ends(ax, np.maximum(ends, _FLOOR), names, [colour for *_, colour in shown])

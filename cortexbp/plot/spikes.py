@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cortexbp._util import checks
+from cortexbp._util.arrays import Bools
 from cortexbp.analysis.common import chosen_trial
 from cortexbp.circuit import Population
 from cortexbp.circuit.selection import Selection
 from cortexbp.engines.spiking import SpikingRun
 from cortexbp.engines.spiking.somata import THRESHOLD
 from cortexbp.errors import CortexBPError
-from cortexbp.plot.style import COLOURS, GREY, PALE, Where, finished, label, panels
+from cortexbp.plot.style import COLOURS, GREY, PALE, Where, finished, label, panels, title
 
 _USUAL_POPULATIONS, _MOST_POPULATIONS, _MOST_LABELS = 6, 40, 48
 _SPIKE_PEAK = -30.0  # mV: where the stroke that marks a spike ends
@@ -27,6 +28,12 @@ def _chosen(run: SpikingRun, populations: Selection) -> list[Population]:
     if not 0 < len(chosen) <= _MOST_POPULATIONS:
         raise CortexBPError(f"choose from 1 to {_MOST_POPULATIONS} populations for this figure, not {len(chosen):,}")
     return chosen
+
+
+def _whole_trials(run: SpikingRun) -> Bools:
+    """(trials,): those that were possible and ran to the end, which alone are averaged."""
+    chosen_trial(run, None)  # It refuses a run with no possible trial.
+    return np.asarray((run.spikes.steps == run.spikes.steps[~run.impossible].max()) & ~run.impossible)
 
 
 def _colour(position: int) -> str:
@@ -44,6 +51,7 @@ def _span(run: SpikingRun, between: tuple[float, float] | None, usual: float) ->
 
 
 def _stacked(ax: Where, count: int) -> tuple[Figure, list[Axes]]:
+    """Panels one above another, with the time axis named on the last."""
     figure, axes = panels(ax, count, size=(7.2, 0.8 + 1.3 * count))
     for upper in axes[:-1]:
         upper.tick_params(labelbottom=False)
@@ -51,14 +59,14 @@ def _stacked(ax: Where, count: int) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
-def _name_states(axes: Axes, population: Population) -> None:
+def _name_states(axes: Axes, population: Population, approximate: str) -> None:
     """A legend of the labelled lines beside the panel, unless the colours repeat."""
     if population.size <= len(COLOURS):
         lines = [line for line in axes.lines if line.get_gid() == "state"]
         names = [label(state, 18) for state in population.states]
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + (population.size > 4)}
         axes.legend(lines, names, frameon=False, fontsize="small", **place)
-    axes.set_title(label(population.name, 60), loc="left", fontsize="medium")
+    title(axes, label(population.name, 60), size=10, approximate=approximate)
 
 
 def raster(
@@ -70,7 +78,18 @@ def raster(
     between: tuple[float, float] | None = None,
     ax: Where = None,
 ) -> Figure:
-    """A dot for each spike of `cells` neurons of every pool, from the slowest to the fastest."""
+    """A dot for each spike of `cells` neurons of every pool, from the slowest to the fastest.
+
+    populations  a selection; by default, the first six recorded
+    trial        a position in a batch; by default, the first possible trial
+    between      (start, stop) in seconds; by default, the whole run
+    ax           the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, neurons=cb.LIF(pool=10), duration=0.4, seed=0)
+    >>> figure = cb.plot.raster(run, "R")
+    """
     chosen = _chosen(run, populations)
     pool, cells = run.neurons.pool, min(checks.whole_number("cells", cells, least=1), run.neurons.pool)
     (start, stop), trial = _span(run, between, np.inf), chosen_trial(run, trial)
@@ -89,25 +108,34 @@ def raster(
     stride = -(-pools // _MOST_LABELS)
     axes.set_yticks(range(0, pools, stride), names[::stride], fontsize="small")
     axes.set(xlim=(start, stop), ylim=(pools - 0.5, -0.5), xlabel="time (s)")
-    axes.set_title(f"Spikes of {cells} of each pool's {pool:,} neurons", loc="left", fontsize="medium")
+    title(axes, f"Spikes of {cells} of each pool's {pool:,} neurons", size=10, approximate=run.approximate)
     return finished(figure)
 
 
 def psth(run: SpikingRun, populations: Selection = None, *, every: float = 0.02, ax: Where = None) -> Figure:
-    """Each pool's firing rate in bins of `every` seconds, averaged over its neurons and over trials."""
+    """Each pool's firing rate in Hz, in bins of `every` seconds, averaged over its neurons and over possible trials.
+
+    populations  a selection; by default, the first six recorded
+    ax           a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, neurons=cb.LIF(pool=10), duration=0.4, seed=0)
+    >>> figure = cb.plot.psth(run, ["R", "S"], every=0.05)
+    """
     chosen = _chosen(run, populations)
     figure, axes = _stacked(ax, len(chosen))
     floor, peak = run.neurons.baseline, run.neurons.baseline + run.neurons.gain
     for population, panel in zip(chosen, axes, strict=True):
         rates = run.psth(population.name, every)
         if run.evidence.batch:
-            rates = rates[run.spikes.steps == run.spikes.steps.max()].mean("trial")
+            rates = rates[_whole_trials(run)].mean("trial")
         for rate in (floor, peak):
             panel.axhline(rate, color=PALE, linewidth=0.8, linestyle=":")
         for unit in range(population.size):
             panel.plot(rates.time, rates[:, unit], color=_colour(unit), drawstyle="steps-mid", lw=1.2, gid="state")
         panel.set(xlim=_span(run, None, np.inf), ylim=(0, None), ylabel="rate (Hz)")
-        _name_states(panel, population)
+        _name_states(panel, population, run.approximate * (panel is axes[0]))
     return finished(figure)
 
 
@@ -119,7 +147,18 @@ def potentials(
     between: tuple[float, float] | None = None,
     ax: Where = None,
 ) -> Figure:
-    """The membrane potential of one neuron of each pool, with a stroke at each spike. By default, the last 0.2 s."""
+    """The membrane potential of one neuron of each pool, in mV, with a stroke at each spike.
+
+    populations  a selection of those that `LIF(potentials=...)` recorded; by default, the first six
+    trial        a position in a batch; by default, the first possible trial
+    between      (start, stop) in seconds; by default, the last 0.2 s
+    ax           a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, neurons=cb.LIF(pool=10, potentials="R"), duration=0.4, seed=0)
+    >>> figure = cb.plot.potentials(run)
+    """
     chosen = _chosen(run, populations)
     if populations is None and len(run.spikes.probed):
         chosen = [Population(run.circuit.naming, number) for number in run.spikes.probed[:_USUAL_POPULATIONS].tolist()]
@@ -136,15 +175,26 @@ def potentials(
             last = drawn[np.rint(spikes / run.neurons.dt).astype(int)]
             panel.vlines(spikes, last, _SPIKE_PEAK, color=_colour(unit), linewidth=1)
         panel.set(xlim=span, ylabel="potential (mV)")
-        _name_states(panel, population)
+        _name_states(panel, population, run.approximate * (panel is axes[0]))
     return finished(figure)
 
 
 def fano(run: SpikingRun, populations: Selection = None, *, window: float = 0.1, ax: Where = None) -> Figure:
-    """Each neuron's Fano factor against its rate, for counts in `window` seconds. A Poisson process has 1."""
+    """Each neuron's Fano factor, variance / mean of its counts in `window` seconds, against its rate in Hz.
+
+    A Poisson process has 1.
+
+    populations  a selection; by default, the first six recorded
+    ax           the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, neurons=cb.LIF(pool=10), duration=0.4, seed=0)
+    >>> figure = cb.plot.fano(run, window=0.05)
+    """
     chosen = _chosen(run, populations)
     figure, (axes,) = panels(ax, size=(6.4, 3.8))
-    whole, dots = run.spikes.steps == run.spikes.steps.max(), []
+    whole, dots = _whole_trials(run), []
     for position, population in enumerate(chosen):
         factors = run.fano_factors(population.name, window)
         rates = run.spike_counts(population.name, window)[whole].mean(axis=(0, 1)) / window
@@ -153,6 +203,7 @@ def fano(run: SpikingRun, populations: Selection = None, *, window: float = 0.1,
     axes.annotate("Poisson", (1, 1), xycoords=axes.get_yaxis_transform(), ha="right", va="bottom", color=GREY)
     axes.set(xlabel="rate (Hz)", ylabel=f"Fano factor in {window:g} s", xlim=(0, None))
     axes.set_ylim(0, max(axes.get_ylim()[1], 1.2))
+    title(axes, "Variability of spike counts", size=10, approximate=run.approximate)
     if len(chosen) <= len(COLOURS):
         names = [label(population.name) for population in chosen]
         axes.legend(

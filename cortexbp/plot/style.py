@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 from unicodedata import east_asian_width
 
@@ -96,10 +97,19 @@ def unit_label(population: str, state: str) -> str:
     return f"{label(population, 34 if '->' in population else 20)} = {label(state, 12)}"
 
 
-def title(ax: Axes, heading: str, detail: str = "", size: float = 11) -> Text:
-    """A heading at the left, over a quieter line. Both have been through `label` where they hold users' text."""
-    ax.set_title(heading, loc="left", fontsize=size, pad=size + 7 if detail else 6)
-    return ax.annotate(detail, (0, 1), (0, 6), "axes fraction", "offset points", fontsize=size - 2.5, color="#555555")
+def title(ax: Axes, heading: str, detail: str = "", size: float = 11, approximate: str = "") -> Text:
+    """A heading at the left, over a quieter line. Both have been through `label` where they hold users' text.
+
+    `approximate`, a run's reason for being so, goes between them. The quieter line is returned.
+    """
+    quiet: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": size - 2.5}
+    letters = int(72 * ax.bbox.width / ax.figure.dpi / (0.55 * quiet["fontsize"]))  # that fit across the axes
+    lines = wrap(label(f"approximate: {approximate}", 400), max(letters, 30)) if approximate else []
+    line_height = size + 1
+    ax.set_title(heading, loc="left", fontsize=size, pad=6 + line_height * (len(lines) + bool(detail)))
+    if lines:
+        ax.annotate("\n".join(lines), (0, 1), (0, 6 + line_height * bool(detail)), color="#555555", **quiet)
+    return ax.annotate(detail, (0, 1), (0, 6), color="#555555", **quiet)
 
 
 def name_ticks(axis: Axis, count: int, name: Callable[[int], str], most: int = 24) -> None:
@@ -111,9 +121,10 @@ def name_ticks(axis: Axis, count: int, name: Callable[[int], str], most: int = 2
     axis.set_ticks(places, names, fontsize=8, **slant)
 
 
-def expect(given: object, kinds: type | tuple[type, ...], wanted: str) -> None:
+def expect(given: object, kinds: type | tuple[type, ...], description: str) -> None:
+    """Refuse an argument of the wrong type."""
     if not isinstance(given, kinds):
-        raise CortexBPError(f"this figure takes {wanted}, not {type(given).__name__}")
+        raise CortexBPError(f"this figure takes {description}, not {type(given).__name__}")
 
 
 def finished(figure: Figure) -> Figure:
@@ -133,7 +144,13 @@ def check_format(path: PathLike, formats: Sequence[str] = FORMATS) -> None:
 
 
 def save(figure: "Figure | Flow", path: PathLike, dpi: float | None = None) -> None:
-    """Write a figure as PNG, SVG or PDF, or an animation as GIF or HTML. A failure leaves any old file as it was."""
+    """Write a figure as PNG, SVG or PDF, or an animation as GIF or HTML, by the ending of `path`.
+
+    `dpi` is dots per inch; by default, the figure's own. A failure leaves any old file as it was.
+
+    >>> import cortexbp as cb
+    >>> cb.plot.save(cb.plot.model(cb.examples.asia()), "asia.svg")
+    """
     if isinstance(figure, Flow):
         check_format(path, (".gif", ".html"))
         with replacing(path) as temporary:

@@ -32,7 +32,7 @@ _CROSS: dict[str, Any] = {"marker": "x", "linestyle": "", "color": BLACK, "label
 _CROSS_ON_COLOUR: dict[str, Any] = _CROSS | {"marker": "X", "markeredgecolor": "white", "markersize": 9}
 
 
-class _Table:
+class _SweepData:
     """One result as an array (panels, second, x, repeats), with each dimension given one of those roles."""
 
     def __init__(
@@ -90,8 +90,8 @@ class _Table:
         rows = -(-count // _MOST_COLUMNS)
         columns = -(-count // rows)
         figure, axes = panels(ax, rows, columns, size=(1.2 + aside + 3.2 * columns, 0.8 + 2.9 * rows))
-        for spare in axes[count:]:
-            spare.set_visible(False)
+        for unused in axes[count:]:
+            unused.set_visible(False)
         for each, value in zip(axes, self.labels[self.panel], strict=False):
             each.set_xlabel(label(self.x))
             if self.panel:
@@ -122,14 +122,24 @@ def sweep_lines(
 
     Repeats along `over` (by default seed, trial, repeat or instance) give the `interval`: "ci", "sd", "quartiles" or
     "range". "ci" is Student's, or Wilson's for a result that is only ever 0 or 1. `log` scales the y axis.
+
+    result  what `cb.sweep` returns, or one of its arrays
+    ax      a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> def cell(size, coupling, seed):
+    ...     model = cb.generators.ising_grid(size, coupling=coupling, seed=seed)
+    ...     return {"sweeps": cb.simulate(cb.wire(model)).sweeps}
+    >>> result = cb.sweep(cell, {"size": [3, 4], "coupling": [0.2, 0.4], "seed": range(3)})
+    >>> figure = cb.plot.sweep_lines(result, "sweeps", x="coupling", by="size")
     """
     checks.one_of("interval", interval, _INTERVALS)
-    table = _Table(result, name, (x, by, panel), over)
-    table.require_numbers()
-    _check_log(table, log)
-    middle, low, high = _summary(table.values, interval)
-    figure, axes = table.axes(ax, aside=2.0 if table.second or table.over else 0.6)
-    along, groups = table.labels[table.x], table.labels[table.second]
+    sweep = _SweepData(result, name, (x, by, panel), over)
+    sweep.require_numbers()
+    _check_log(sweep, log)
+    middle, low, high = _summary(sweep.values, interval)
+    figure, axes = sweep.axes(ax, aside=2.0 if sweep.second or sweep.over else 0.6)
+    along, groups = sweep.labels[sweep.x], sweep.labels[sweep.second]
     numeric = _is_numeric(along)
     places = along if numeric else np.arange(len(along))
     for at, each in enumerate(axes):
@@ -144,7 +154,7 @@ def sweep_lines(
                 style["linestyle"] = ""
                 each.plot(xs, centre, **style)
                 each.vlines(xs, *ends, color=style["color"])
-            if (failed := table.failed[at, line].any(axis=-1)).any():
+            if (failed := sweep.failed[at, line].any(axis=-1)).any():
                 each.plot(xs[failed], np.full(failed.sum(), 0.03), transform=each.get_xaxis_transform(), **_CROSS)
         if not numeric:
             _name_ticks(each, "x", along)
@@ -152,12 +162,12 @@ def sweep_lines(
             each.set_xscale("log")
         elif along.dtype.kind in "iu":
             each.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-        each.set(ylabel=label(table.name), yscale="log" if log else "linear")
+        each.set(ylabel=label(sweep.name), yscale="log" if log else "linear")
         if at:
             each.sharey(axes[0])
     axes[0].autoscale_view()
-    lines = [line for line in axes[0].lines if line.get_marker() != "x"][-len(groups) :] if table.second else []
-    _legend(axes, lines[:: -(-len(groups) // _MOST_IN_LEGEND)], table, table.pooled(_INTERVALS[interval]), ax is None)
+    lines = [line for line in axes[0].lines if line.get_marker() != "x"][-len(groups) :] if sweep.second else []
+    _legend(axes, lines[:: -(-len(groups) // _MOST_IN_LEGEND)], sweep, sweep.pooled(_INTERVALS[interval]), ax is None)
     return finished(figure)
 
 
@@ -177,29 +187,40 @@ def sweep_heatmap(
 
     Repeats along `over`, as for `sweep_lines`, give their `statistic`: "mean" or "median". A result that is text,
     such as a status, gets a colour for each value. Tiles with no finite value are grey.
+
+    result  what `cb.sweep` returns, or one of its arrays
+    log     whether the colours are on a log scale
+    ax      a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> def cell(size, coupling, seed):
+    ...     model = cb.generators.ising_grid(size, coupling=coupling, seed=seed)
+    ...     return {"sweeps": cb.simulate(cb.wire(model)).sweeps}
+    >>> result = cb.sweep(cell, {"size": [3, 4], "coupling": [0.2, 0.4], "seed": range(3)})
+    >>> figure = cb.plot.sweep_heatmap(result, "sweeps", x="coupling", y="size")
     """
     checks.one_of("statistic", statistic, ("mean", "median"))
-    table = _Table(result, name, (x, y, panel), over)
-    if not table.second:
-        raise CortexBPError(f"a heat map needs two dimensions, and {table.name!r} has one for it; use sweep_lines")
-    if table.values.shape[-1] > 1 or log or len(table.categories) > len(COLOURS):
-        table.require_numbers()
-    _check_log(table, log)
-    tiles = np.ma.masked_invalid(_summary(table.values, "sd" if statistic == "mean" else "range")[0])
-    palette, norm = _colour_scale(tiles.compressed(), len(table.categories), log)
-    figure, axes = table.axes(ax, aside=1.3)
-    for each, values, failed in zip(axes, tiles, table.failed.max(axis=-1), strict=True):
+    sweep = _SweepData(result, name, (x, y, panel), over)
+    if not sweep.second:
+        raise CortexBPError(f"a heat map needs two dimensions, and {sweep.name!r} has one for it; use sweep_lines")
+    if sweep.values.shape[-1] > 1 or log or len(sweep.categories) > len(COLOURS):
+        sweep.require_numbers()
+    _check_log(sweep, log)
+    tiles = np.ma.masked_invalid(_summary(sweep.values, "sd" if statistic == "mean" else "range")[0])
+    palette, norm = _colour_scale(tiles.compressed(), len(sweep.categories), log)
+    figure, axes = sweep.axes(ax, aside=1.3)
+    for each, values, failed in zip(axes, tiles, sweep.failed.max(axis=-1), strict=True):
         image = each.imshow(values, palette, norm, origin="lower", aspect="auto", interpolation="nearest")
-        each.set_ylabel(label(table.second))
-        _name_ticks(each, "x", table.labels[table.x])
-        _name_ticks(each, "y", table.labels[table.second])
+        each.set_ylabel(label(sweep.second))
+        _name_ticks(each, "x", sweep.labels[sweep.x])
+        _name_ticks(each, "y", sweep.labels[sweep.second])
         if failed.any():
             each.plot(*np.nonzero(failed)[::-1], **_CROSS_ON_COLOUR)
-            each.legend(loc="lower right", bbox_to_anchor=(1, 1.06 if table.panel else 1), frameon=False, borderpad=0)
-    title = f"{label(table.name)}, {table.pooled(statistic)}".replace("\n", " ") if table.over else label(table.name)
+            each.legend(loc="lower right", bbox_to_anchor=(1, 1.06 if sweep.panel else 1), frameon=False, borderpad=0)
+    title = f"{label(sweep.name)}, {sweep.pooled(statistic)}".replace("\n", " ") if sweep.over else label(sweep.name)
     bar = figure.colorbar(image, ax=axes, label=title, extend="min" if log and (tiles == 0).any() else "neither")
-    if table.categories:
-        bar.set_ticks(range(len(table.categories)), labels=[label(text) for text in table.categories])
+    if sweep.categories:
+        bar.set_ticks(range(len(sweep.categories)), labels=[label(text) for text in sweep.categories])
     return finished(figure)
 
 
@@ -234,9 +255,9 @@ def _summary(values: Floats, interval: str) -> tuple[Floats, Floats, Floats]:
     return mean, mean - spread, mean + spread
 
 
-def _check_log(table: _Table, log: bool) -> None:
-    if log and ((table.values < 0).any() or not (table.values > 0).any()):
-        raise CortexBPError(f"a log scale needs positive values, and {table.name!r} has negative ones or none")
+def _check_log(sweep: _SweepData, log: bool) -> None:
+    if log and ((sweep.values < 0).any() or not (sweep.values > 0).any()):
+        raise CortexBPError(f"a log scale needs positive values, and {sweep.name!r} has negative ones or none")
 
 
 def _colour_scale(values: Floats, categories: int, log: bool) -> tuple[colors.Colormap, colors.Normalize]:
@@ -258,13 +279,13 @@ def _line_style(line: int, groups: NDArray[Any]) -> dict[str, Any]:
     return {"color": COLOURS[place], "marker": "os^DvPp"[place], "linestyle": ("-", "--", ":", "-.")[turn % 4]}
 
 
-def _legend(axes: Sequence[Axes], lines: Sequence[Line2D], table: _Table, note: str, outside: bool) -> None:
-    handles = [*lines, *([Line2D([], [], **_CROSS)] if table.failed.any() else [])]
+def _legend(axes: Sequence[Axes], lines: Sequence[Line2D], sweep: _SweepData, note: str, outside: bool) -> None:
+    handles = [*lines, *([Line2D([], [], **_CROSS)] if sweep.failed.any() else [])]
     if note:
         handles.append(Line2D([], [], linestyle="", label=note.replace(" and 95", " and\n95")))
     if handles:
         owner = axes[0].figure if outside else axes[-1]
-        options = {"title": label(table.second), "alignment": "left", "frameon": False, "fontsize": "small"}
+        options = {"title": label(sweep.second), "alignment": "left", "frameon": False, "fontsize": "small"}
         labels = [str(handle.get_label()) for handle in handles]
         owner.legend(handles, labels, loc="outside right upper" if outside else "best", **options)
 

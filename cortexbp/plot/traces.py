@@ -9,10 +9,13 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
 from cortexbp._util.arrays import Floats, Ints, per_segment, ranges
+from cortexbp.analysis import Reference
 from cortexbp.analysis.common import chosen_trial, recorded_beliefs
+from cortexbp.analysis.comparison import Truth
 from cortexbp.circuit.selection import Selection
 from cortexbp.errors import CortexBPError
-from cortexbp.plot.layout import spread
+from cortexbp.exact import Posterior
+from cortexbp.plot.placement import without_overlap
 from cortexbp.plot.style import COLOURS, GREY, PALE, expect, label, unit_label
 from cortexbp.results import Run
 from cortexbp.run import Record
@@ -20,7 +23,7 @@ from cortexbp.run.recording import Recording, is_belief
 
 MOST_COLOURED = 7  # The eighth colour, yellow, is too faint for a line.
 _MOST_NAMED, _MOST_FAINT, _MOST_MARKED_FRAMES, _MOST_EVENTS = 16, 150, 30, 12
-_MOST_RESTLESS = 2
+_MOST_SWINGING = 2
 _ON = {"yes", "true", "on", "present"}
 
 
@@ -61,6 +64,11 @@ def conditions(run: Run, trial: int) -> str:
     return label(" · ".join(filter(None, parts)), 100)
 
 
+def truth_name(against: Truth) -> str:
+    """Only the exact engine's answers are called exact."""
+    return "exact" if isinstance(against, Posterior | Reference) else "reference"
+
+
 def class_name(option: object) -> str:
     # A user's own class comes back from a file as a stand-in that knows its name.
     return str(getattr(option, "stands_for", type(option).__name__))
@@ -68,6 +76,8 @@ def class_name(option: object) -> str:
 
 @dataclass(frozen=True)
 class Traces:
+    """A *place* is a population's position in the recording, and a *unit* is a column of its values."""
+
     run: Run
     trial: int
     recording: Recording
@@ -102,6 +112,7 @@ class Traces:
 
     @property
     def clock(self) -> Floats:
+        """(frames,): the x axis, in sweeps or seconds."""
         if self.in_sweeps:
             return np.asarray(self.recording.updates, dtype=np.float64) / self.run.circuit.wiring.edges
         return self.recording.times
@@ -131,13 +142,13 @@ class Traces:
             if not len(recorded):
                 raise CortexBPError('this run recorded no population; call simulate(..., record="beliefs")')
             return np.flatnonzero(beliefs | ~beliefs.any())
-        wanted, order = Record(selection).numbers(self.run.circuit), np.argsort(recorded)
-        if not len(wanted):
+        chosen, order = Record(selection).numbers(self.run.circuit), np.argsort(recorded)
+        if not len(chosen):
             raise CortexBPError(f"no population matches {selection!r}")
-        if (missing := ~np.isin(wanted, recorded)).any():
-            name = self.run.circuit.naming.population(int(wanted[missing][0]))
+        if (missing := ~np.isin(chosen, recorded)).any():
+            name = self.run.circuit.naming.population(int(chosen[missing][0]))
             raise CortexBPError(f"{name} was not recorded; name it in record=")
-        return order[np.searchsorted(recorded, wanted, sorter=order)]
+        return order[np.searchsorted(recorded, chosen, sorter=order)]
 
     def units(self, places: Ints) -> Ints:
         offsets = self.recording.offsets
@@ -152,7 +163,7 @@ class Traces:
             for at, unit in zip(places, units, strict=True)
         ]
 
-    def telling(self, selection: Selection, errors: Floats | None = None) -> tuple[Ints, Ints]:
+    def units_to_draw(self, selection: Selection, errors: Floats | None = None) -> tuple[Ints, Ints]:
         """The units to name, and those to draw faintly behind them.
 
         All units of a few chosen populations are named. Otherwise each population that is not observed offers
@@ -165,21 +176,21 @@ class Traces:
         if len(free := places[~self._observed()[places]]):
             places = free
         if len(places) <= 2 and np.diff(offsets)[places].max() > 2:
-            offered = self.units(places)
+            candidates = self.units(places)
         else:
             ranked = places[np.argsort(-per_segment(np.maximum, moved, offsets)[places], kind="stable")][:_MOST_FAINT]
             if errors is not None and (worst := per_segment(np.maximum, errors, offsets)[places]).max() > 1e-6:
                 ranked = np.array(list(dict.fromkeys([places[worst.argmax()], *ranked])))
                 moved = moved + 1e3 * errors * (errors == worst.max())
-            offered = np.array([self._representative(place, moved) for place in ranked])
+            candidates = np.array([self._representative(place, moved) for place in ranked])
         named = MOST_COLOURED if selection is None else _MOST_NAMED
         if len(places) <= 2:
-            offered = offered[np.argsort(-moved[offered], kind="stable")]
-        if selection is None and self._restless(offered[:named]):
-            return np.sort(offered[:_MOST_RESTLESS]), offered[:0]
-        return np.sort(offered[:named]), offered[named:_MOST_FAINT]
+            candidates = candidates[np.argsort(-moved[candidates], kind="stable")]
+        if selection is None and self._swing_often(candidates[:named]):
+            return np.sort(candidates[:_MOST_SWINGING]), candidates[:0]
+        return np.sort(candidates[:named]), candidates[named:_MOST_FAINT]
 
-    def _restless(self, units: Ints) -> bool:
+    def _swing_often(self, units: Ints) -> bool:
         """Whether these units swing so often that many lines would fill the page."""
         steps = abs(np.diff(self.values[:, units], axis=0))
         return bool(steps[steps > 0.15].sum() > 10 * len(units))
@@ -204,7 +215,7 @@ class Traces:
         """Draw a line for each unit, and return the named ones' colours."""
         if len(faint):
             ax.plot(self.clock, scale * self.values[:, faint], color=PALE, linewidth=0.6, zorder=1)
-        width = 1.7 if self.run.experiment.neurons is None and not self._restless(named) else 1.1
+        width = 1.7 if self.run.experiment.neurons is None and not self._swing_often(named) else 1.1
         colours = [COLOURS[at % MOST_COLOURED] for at in range(len(named))]
         for unit, name, colour in zip(named, self.names(named), colours, strict=True):
             rates = scale * self.values[:, unit]
@@ -226,12 +237,12 @@ def name_ends(ax: Axes, ends: Floats, names: Sequence[str], colours: Sequence[st
     """Write each line's name beside its right end, moved apart where they would overlap."""
     scaled = ax.yaxis.get_transform().transform
     low, high = scaled(np.array(ax.get_ylim()))
-    wanted = np.clip((scaled(ends) - low) / (high - low), 0, 1)
+    heights = np.clip((scaled(ends) - low) / (high - low), 0, 1)
     step = min(0.15 / (ax.get_position().height * ax.figure.bbox.height / ax.figure.dpi), 1 / max(len(names), 1))
-    places, order = spread(wanted, step), np.argsort(wanted, kind="stable")
+    places, order = without_overlap(heights, step), np.argsort(heights, kind="stable")
     below = step * (np.arange(len(names)) + 0.5)
     places[order] = np.clip(places[order], below, 1 - below[::-1])
-    for name, colour, end, place in zip(names, colours, wanted, places, strict=True):
+    for name, colour, end, place in zip(names, colours, heights, places, strict=True):
         ax.plot([1, 1.025], [end, place], color=colour, lw=0.9, transform=ax.transAxes, clip_on=False)
         ink = tuple(0.8 * np.array(to_rgb(colour)))  # Thin letters need more contrast than lines do.
         ax.text(1.03, place, name, color=ink, fontsize=8.5, va="center", transform=ax.transAxes)

@@ -95,6 +95,41 @@ def test_every_figure_draws_in_given_axes(name):
     assert all(ax.get_position().x1 < other.get_position().x0 for ax in figure.axes if ax is not other)
 
 
+@pytest.mark.parametrize("name", ["circuit", "rates", "heatmap", "beliefs", "convergence", "grid", "animate"])
+def test_a_figure_of_a_run_says_why_it_is_approximate(name):
+    def says_so(clusters):
+        run = cb.simulate(cb.wire(cb.generators.ising_grid(2), clusters), record="all")
+        figure = getattr(cb.plot, name)(run)
+        figure.figure.draw_without_rendering()
+        return any("approximate: " in text.get_text() for text in texts(figure.figure))
+
+    assert (says_so(clusters=False), says_so(clusters=True)) == (True, False)
+
+
+def test_figures_of_schedules_and_of_learning_say_why_they_are_approximate():
+    asia = cb.examples.asia()
+    fit = cb.fit(asia, cb.sample(asia, 20, seed=0, missing=0.5), clusters=False, max_iterations=2)
+    schedules = cb.compare_schedules(cb.wire(asia), None, "sync", seeds=1)
+    for figure in (cb.plot.learning_curve(fit), cb.plot.schedule_comparison(schedules)):
+        assert any("approximate: the circuit has loops" in text.get_text() for text in texts(figure))
+
+
+@pytest.mark.parametrize("name", ["circuit", "rates", "heatmap", "beliefs", "convergence"])
+def test_a_long_reason_stays_on_the_page_and_under_the_heading(name, monkeypatch):
+    case = SETTINGS["clusters"]()
+    monkeypatch.setattr(type(case.run), "approximate", "the circuit has loops, and $ is at stake; " * 4)
+    figure = drawn(FIGURES[name](case))
+    [reason] = [text for text in texts(figure) if text.get_text().startswith("approximate")]
+    box = reason.get_window_extent()
+    assert figure.bbox.contains(*box.max)
+    assert not any(box.overlaps(text.get_window_extent()) for text in texts(figure) if text is not reason)
+
+
+def test_weights_come_in_the_order_asked():
+    names = [SPRINKLER.naming.population(edge) for edge in (3, 0, 2)]
+    assert [ax.get_title("left") for ax in cb.plot.weights(SPRINKLER, names).axes[:3]] == names
+
+
 def test_names_beside_lines_stay_on_a_plain_figure():
     figure = Figure()
     drawn(FIGURES["convergence"](SETTINGS["clusters"](), ax=figure.subplots()))

@@ -22,6 +22,13 @@ def test_figures_draw_users_names_on_their_own_or_given_axes(run, name, tmp_path
     assert figure.axes[0].lines
 
 
+@pytest.mark.parametrize("name", FIGURES)
+def test_figures_say_once_why_the_run_is_approximate(run, name, monkeypatch):
+    monkeypatch.setattr(type(run), "approximate", "spikes are noisy")
+    shown = [text.get_text() for ax in getattr(cb.plot, name)(run).axes for text in ax.texts]
+    assert shown.count("approximate: spikes are noisy") == 1
+
+
 def test_the_raster_has_a_dot_for_each_spike(run):
     dots = [line for line in cb.plot.raster(run, NAME, trial=1).axes[0].lines if line.get_marker() == "."]
     for state, line in zip(("_low", "$high"), dots, strict=True):

@@ -1,5 +1,6 @@
 """Final beliefs: beside the truth, and laid out on a grid."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,8 +34,7 @@ from cortexbp.plot.style import (
     title,
     unit_label,
 )
-from cortexbp.plot.traces import conditions, heading
-from cortexbp.plot.truth import truth_name
+from cortexbp.plot.traces import conditions, heading, truth_name
 from cortexbp.results import Run
 
 _MOST_BARS = 40
@@ -52,6 +52,15 @@ def beliefs(
 
     Past 40 states, or for a whole batch, each state is a point of belief against truth. With no truth to
     plot against, the first 40 states are drawn.
+
+    against    the truth, as for `compare`
+    variables  those to draw, in order; by default, all
+    trial      a position in a batch; by default, all trials if there is a truth, or else the first possible
+    ax         the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.asia()), {"dysp": "yes"})
+    >>> figure = cb.plot.beliefs(run, cb.reference(run), variables=["lung", "bronc"])
     """
     expect(run, Run, "a run, as cb.simulate returns")
     named, shown = run.model.variables, chosen_trial(run, trial)
@@ -85,9 +94,14 @@ def beliefs(
         part = f" (the first {len(units)} of {count:,} states)" * (count > len(units))
         axes.set(xlim=(-0.01, 1.01), ylim=(len(units) - 0.4, -0.6), xlabel=f"probability{part}")
     if pooled:
-        title(axes, f"{label(run.model.name or 'Run')}: {label(run.summary.partition(';')[0], 50)}")
+        statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(run.statuses).items())
+        title(
+            axes,
+            f"{label(run.model.name or 'Run')}: {'interrupted; ' * run.interrupted}{statuses}",
+            approximate=run.approximate,
+        )
     else:
-        title(axes, heading(run, shown), conditions(run, shown))
+        title(axes, heading(run, shown), conditions(run, shown), approximate=run.approximate)
     return finished(figure)
 
 
@@ -119,10 +133,16 @@ def grid(
     trial: int | None = None,
     ax: Where = None,
 ) -> Figure:
-    """Final beliefs as an image, with the variables row by row. `shape` is found for Ising and Potts grids.
+    """Final beliefs as an image, with the variables row by row.
 
-    The colour is the probability of `state`. By default that is the second of two, and of more, the colour
-    is the position of the most probable.
+    result  a run, or an exact posterior
+    state   whose probability is the colour: by default the second of two; of more, the most probable is shown
+    shape   (rows, columns); found by itself for Ising and Potts grids
+    trial   a position in a batch; by default, the first possible trial
+    ax      the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> figure = cb.plot.grid(cb.simulate(cb.wire(cb.generators.ising_grid(8, seed=0))))
     """
     expect(result, (Run, Posterior), "a run or an exact posterior")
     variables, shape = result.model.variables, shape or grid_shape(result.model)
@@ -146,5 +166,8 @@ def grid(
     axes.figure.colorbar(image, ax=axes, label=meaning, fraction=0.05, pad=0.03)
     axes.set(xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
-    title(axes, heading(result, shown) if isinstance(result, Run) else f"{label(result.model.name or 'Model')}: exact")
+    if isinstance(result, Run):
+        title(axes, heading(result, shown), approximate=result.approximate)
+    else:
+        title(axes, f"{label(result.model.name or 'Model')}: exact")
     return finished(figure)

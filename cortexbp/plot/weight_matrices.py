@@ -14,7 +14,7 @@ from cortexbp.errors import CortexBPError
 from cortexbp.plot.style import WEIGHTS, Where, expect, finished, label, name_ticks, panels, title
 from cortexbp.results import Run
 
-_MOST_WRITTEN = (16, 8)  # Rows and columns up to which each cell shows its number.
+_MOST_WRITTEN = (16, 8)  # Rows and columns up to which each cell shows names number.
 
 
 def weights(
@@ -28,14 +28,26 @@ def weights(
 ) -> Figure:
     """The weights onto chosen messages: a row for each joint state of the sources, a column for each target unit.
 
-    Perturbed weights are shown as they are at `time`, in the run given or in one with this `seed`.
+    source  a circuit, a run, or one projection
+    where   a selection of messages; a belief stands for those that reach it
+    most    matrices to draw
+    seed    decides random perturbations of a circuit; a run has its own
+    time    in seconds; perturbed weights are shown as they are then
+    ax      a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> figure = cb.plot.weights(cb.wire(cb.examples.sprinkler()), "R->C")
     """
     expect(source, (Circuit, Run, Projection), "a circuit, a run or a projection")
     if isinstance(source, Projection):
         count, shown = 1, [source]
     else:
         circuit, seed = (source.circuit, source.seed) if isinstance(source, Run) else (source, seed)
-        edges = as_messages(circuit.wiring, select(circuit.naming, where, ("message",)))
+        # One name at a time, so that the panels come in the order asked.
+        names = where if isinstance(where, list | tuple | np.ndarray) and len(where) else [where]
+        found = [as_messages(circuit.wiring, select(circuit.naming, name, ("message",))) for name in names]
+        edges = np.concatenate(found)
+        edges = edges[np.sort(np.unique(edges, return_index=True)[1])]
         if not (count := len(edges)):
             raise CortexBPError("there are no weights to draw: no factor joins these populations to others")
         parts = circuit.realised(seed, time) if circuit.perturbations else circuit.projections
@@ -62,7 +74,7 @@ def _matrix(ax: Axes, projection: Projection, note: str) -> None:
 
     def joint(row: int) -> str:
         positions = np.unravel_index(row, projection.shape[1:])
-        return label(", ".join(its[int(at)] for its, at in zip(states, positions, strict=True)), 24)
+        return label(", ".join(names[int(at)] for names, at in zip(states, positions, strict=True)), 24)
 
     name_ticks(ax.yaxis, len(matrix), joint, most=16)
     name_ticks(ax.xaxis, target.size, lambda column: label(target.states[column], 14), most=10)

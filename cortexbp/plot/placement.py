@@ -16,7 +16,9 @@ _PIVOTS = 24
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
+    """The centres of a graph's nodes, and the paths of its links."""
+
     points: Floats  # (nodes, 2)
     bends: dict[int, Floats] = field(default_factory=dict)  # For a link that skips layers, the points on its way.
 
@@ -27,17 +29,17 @@ def adjacency(count: int, links: Ints) -> "csr_array[np.float64]":
     )
 
 
-def spread(wanted: Floats, widths: Floats | float) -> Floats:
-    """The centres nearest to `wanted`, in the same order, at which intervals of these widths do not overlap."""
-    order = np.argsort(wanted, kind="stable")
-    sizes = np.broadcast_to(widths, wanted.shape)[order]
+def without_overlap(targets: Floats, widths: Floats | float) -> Floats:
+    """The centres nearest to `targets`, in the same order, at which intervals of these widths do not overlap."""
+    order = np.argsort(targets, kind="stable")
+    sizes = np.broadcast_to(widths, targets.shape)[order]
     packed = np.cumsum(sizes) - sizes / 2
-    centres = np.empty(len(wanted))
-    centres[order] = isotonic_regression(wanted[order] - packed).x + packed
+    centres = np.empty(len(targets))
+    centres[order] = isotonic_regression(targets[order] - packed).x + packed
     return centres
 
 
-def arrange(boxes: Floats, links: Ints, directed: bool, gap: float, points: Floats | None = None) -> Layout:
+def arrange(boxes: Floats, links: Ints, directed: bool, gap: float, points: Floats | None = None) -> Placement:
     """Place boxes (nodes, 2) about `gap` apart: in layers if `directed`, or else by distance along the links."""
     if points is None and directed and len(boxes) <= _MOST_IN_LAYERS:
         return _layered(boxes, links, gap)
@@ -48,7 +50,7 @@ def arrange(boxes: Floats, links: Ints, directed: bool, gap: float, points: Floa
         first, second = np.triu_indices(len(boxes), 1)
         needed = ((boxes[first] + boxes[second]) / 2 + gap / 3) / np.maximum(abs(points[first] - points[second]), 1e-9)
         scale = float(np.clip(needed.min(axis=1).max(), scale, 2.5 * scale))
-    return Layout(points * scale)
+    return Placement(points * scale)
 
 
 def _by_distance(count: int, links: Ints) -> Floats:
@@ -95,7 +97,7 @@ def _depths(count: int, links: Ints) -> Ints:
     return np.asarray(np.unique(depths, return_inverse=True)[1])
 
 
-def _layered(boxes: Floats, links: Ints, gap: float) -> Layout:
+def _layered(boxes: Floats, links: Ints, gap: float) -> Placement:
     """Sugiyama's method: parents above children, and each node drawn toward the mean of its neighbours."""
     count, depths = len(boxes), _depths(len(boxes), links).tolist()
     sideways = max(depths) > max(11, 4 * np.bincount(depths).max())  # A long chain reads best from left to right.
@@ -109,14 +111,15 @@ def _layered(boxes: Floats, links: Ints, gap: float) -> Layout:
         steps += pairwise([parent, *lanes[link], child])
     widths = np.concatenate([boxes[:, 0], np.full(len(depths) - count, _LANE)]) + gap / 2
     layers, pairs = np.array(depths), np.array(steps, dtype=np.int64).reshape(-1, 2)
-    tries = [_across(layers, pairs, widths, seed) for seed in range(6 if count <= _MOST_WITH_BENDS else 1)]
-    across = min(tries, key=lambda places: _tangle(places, layers, pairs)) if len(tries) > 1 else tries[0]
+    tries = [_places_in_layers(layers, pairs, widths, seed) for seed in range(6 if count <= _MOST_WITH_BENDS else 1)]
+    across = min(tries, key=lambda places: _crossing_cost(places, layers, pairs)) if len(tries) > 1 else tries[0]
     pitch = max(boxes[:, 1].max() + gap, 0.3 * np.ptp(across) / max(layers.max(), 1) * (count > 12))
     points = np.column_stack([layers * pitch, across] if sideways else [across, -layers * pitch])
-    return Layout(points[:count], {link: points[lane] for link, lane in lanes.items() if lane})
+    return Placement(points[:count], {link: points[lane] for link, lane in lanes.items() if lane})
 
 
-def _across(layers: Ints, steps: Ints, widths: Floats, seed: int) -> Floats:
+def _places_in_layers(layers: Ints, steps: Ints, widths: Floats, seed: int) -> Floats:
+    """Each node's place along its layer. `steps` are the links between neighbouring layers."""
     places = np.random.default_rng(seed).random(len(layers)) if seed else np.linspace(0, 1, len(layers))
     down = adjacency(len(layers), steps).T.tocsr()
     members = positions_by_value(layers)
@@ -126,11 +129,11 @@ def _across(layers: Ints, steps: Ints, widths: Floats, seed: int) -> Floats:
     for each in [*passes[:2] * 5, *passes[2:] * 8]:
         for nodes, rows, degrees in each:
             # A slight pull to where it is keeps a node with no neighbour on that side in its place.
-            places[nodes] = spread((rows @ places + 0.01 * places[nodes]) / (degrees + 0.01), widths[nodes])
+            places[nodes] = without_overlap((rows @ places + 0.01 * places[nodes]) / (degrees + 0.01), widths[nodes])
     return places
 
 
-def _tangle(places: Floats, layers: Ints, steps: Ints) -> float:
+def _crossing_cost(places: Floats, layers: Ints, steps: Ints) -> float:
     """Crossings, and then the links' length. Rounded, so that of mirror images the model's own order wins."""
     top, bottom = places[steps.T]
     crossings = sum(

@@ -29,6 +29,14 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
     A variable's shade is its certainty: 1 - entropy / most entropy. The run needs `record="all"`, and with
     `cb.Record("all", sends=True)` a serial schedule's messages go one by one, if `frames` has three for each.
     It ends when no rate moves by 0.0001 any more.
+
+    trial   a position in a batch; by default, the first possible trial
+    frames  the most frames to draw, at 12 a second
+    ax      the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync(0.5), record="all")
+    >>> cb.plot.save(cb.plot.animate(run, frames=6), "flow.gif", dpi=40)
     """
     traces, frames = Traces.of(run, trial), checks.whole_number("frames", frames, least=2)
     wiring, recording = run.circuit.wiring, traces.recording
@@ -46,7 +54,7 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
     drawing = Drawing.of(Network.of_circuit(run.circuit))
     figure, (axes,) = panels(ax, size=drawing.page)
     shapes, scale = drawing.draw(axes), drawing.fit(axes)
-    caption = title(axes, heading(run, traces.trial), " ")
+    caption = title(axes, heading(run, traces.trial), " ", approximate=run.approximate)
     dots = axes.scatter([], [], linewidths=0, zorder=5)
     directions = run.circuit.naming.directions[: 2 * wiring.edges]
     upward = np.where(directions == 0, np.arange(2 * wiring.edges) >= wiring.edges, directions == UP)
