@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Complexes = NDArray[np.complex128]
 MOST_DENSE = 1500
+_MOST_WITHOUT_STAGES = 10_000  # entries: for a small matrix, setting up sparse stages costs more than it saves
 _BASIS, _RESTARTS = 60, 2000  # for ARPACK
 
 
@@ -67,6 +68,12 @@ class Coupling:
 
     def dot(self, changes: Any) -> Any:
         """The matrix times a vector (n,), or times a matrix (n, k)."""
+        if len(self) * len(self.labels) <= _MOST_WITHOUT_STAGES:
+            cavities = (self.labels[:, None] == self.labels[self.own]).astype(float)
+            cavities[self.own, np.arange(len(self))] = self.echo
+            return self.slopes @ (cavities @ changes)
+        if self.entries <= 4 * self.slopes.nnz:  # With no hubs, one product is quicker than three.
+            return self.matrix @ changes
         to_sums, from_sums, correction = self._stages
         return from_sums @ (to_sums @ changes) + correction @ changes
 

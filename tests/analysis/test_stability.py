@@ -184,6 +184,7 @@ def test_a_coupling_in_stages_is_its_dense_matrix(seed):
     cavities[own, np.arange(9)] = echo
     dense, coupling = slopes @ cavities, eigenvalues.Coupling(csr_array(slopes), labels, own, echo)
     assert coupling.matrix.toarray() == pytest.approx(dense)
+    assert coupling.dot(np.eye(9)) == pytest.approx(dense)
     assert coupling.entries == np.count_nonzero(dense)
     parts = csgraph.connected_components(dense != 0, connection="strong")[1]
     cyclic = {tuple(np.flatnonzero(parts == part)) for part in parts if dense[parts == part][:, parts == part].any()}
