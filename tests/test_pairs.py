@@ -115,7 +115,7 @@ def test_whatever_came_before_a_run_ends_at_the_posterior(schedule, draw):
         run = pickle.loads(pickle.dumps(run)).resume(trials)
     assert_enumerated(run, circuit.model, trials, mode)
     if run.traces is not None:
-        last, final = run.traces["beliefs"].to_numpy()[:, -1], np.ma.filled(run.beliefs.to_numpy(), 0)
+        last, final = run.traces["beliefs"].to_numpy()[:, -1], np.asarray(run.beliefs.to_numpy())
         np.testing.assert_allclose(last, final, atol=1e-12)
 
 

@@ -102,8 +102,11 @@ class Circuit:
             parameters = None if needs_new_synapses(wired, tabulated) else self._parameters_for(tabulated)
         if parameters is None:
             return _wire(model, tabulated, self.clusters, self.budget).perturbed(self.perturbations)
-        naming = Naming(tabulated, self.wiring.with_parameters(parameters), self.clusters)
-        return replace(self, model=model, naming=naming)
+        return replace(self, model=model, naming=replace(self.naming, model=tabulated)).with_parameters(parameters)
+
+    def with_parameters(self, parameters: Parameters) -> "Circuit":
+        """The same topology with other numbers, laid out as `wiring.parameters` is. `with_model` derives them."""
+        return replace(self, naming=replace(self.naming, wiring=self.wiring.with_parameters(parameters)))
 
     def _parameters_for(self, tabulated: FactorGraph) -> Parameters | None:
         if not self.clusters:

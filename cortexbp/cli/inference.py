@@ -11,8 +11,8 @@ import typer
 
 import cortexbp as cb
 from cortexbp._util import checks
-from cortexbp.analysis.race import named_schedule
-from cortexbp.analysis.truth import cheap_truth
+from cortexbp.analysis.exact_reference import cheap_truth
+from cortexbp.analysis.schedule_comparison import named_schedule
 from cortexbp.cli import options as o
 from cortexbp.cli.answer import Answer
 from cortexbp.cli.arguments import (

@@ -78,7 +78,7 @@ def learn(
     notes = [started] * bool(blank) + list(fit.notes)
     if as_json:
         curve = list(map(finite, fit.curve.tolist()))
-        facts = {name: getattr(fit, name) for name in ("status", "iterations", "rows", "exact", "seed")}
+        facts = {name: getattr(fit, name) for name in ("status", "iterations", "rows", "exact", "approximate", "seed")}
         facts |= {"notes": notes} | ({"labels": list(rows.labels)} if rows.labels else {})
         show_json({**facts, "log_likelihood": curve[-1], "curve": curve, "interrupted": stopped})
     else:

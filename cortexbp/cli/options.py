@@ -76,7 +76,7 @@ Online = Annotated[bool, option(_LEARNING, "--online", None, "Use the Hebbian ru
 Rate = Annotated[float | None, option(_LEARNING, "--rate", "R", "The Hebbian rule at a fixed rate, which forgets.")]
 Restarts = Annotated[int, option(_LEARNING, "--restarts", "N", "Also try so many random starts, and keep the best.")]
 MaxIterations = Annotated[int | None, option(_LEARNING, "--max-iterations", "N", "The most passes through the data.")]
-LearningTol = Annotated[float | None, option(_LEARNING, "--tol", "T", "Stop at this gain in log-likelihood per row.")]
+LearningTol = Annotated[float | None, option(_LEARNING, "--tol", "T", "Stop when the tables move by less than this.")]
 ExactCounts = Annotated[
     bool | None, option(_CIRCUIT, "--clusters/--plain", None, "Exact expected counts. Default: if they are cheap.")
 ]

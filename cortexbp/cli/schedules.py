@@ -4,14 +4,14 @@ from typing import Any
 
 import cortexbp as cb
 from cortexbp._util import checks
-from cortexbp.analysis import race
+from cortexbp.analysis import schedule_comparison
 from cortexbp.cli import options as o
 from cortexbp.cli.arguments import check_figure_format, check_targets, load_evidence, load_model
 from cortexbp.cli.printing import counted, label_lines, printable, probability, show, show_json, table
 from cortexbp.engines.rate import Schedule
 from cortexbp.engines.rate.schedules import BY_NAME
 
-_USUAL_SCHEDULES = ",".join(race.USUAL_SCHEDULES)
+_USUAL_SCHEDULES = ",".join(schedule_comparison.USUAL_SCHEDULES)
 _MOST_SEEDS = 10**6
 
 
@@ -27,16 +27,15 @@ def compare(
     maximise: o.Maximise = False,
     clusters: o.Clusters = False,
     budget: o.Budget = None,
-    seeds: o.Seeds = race.USUAL_SEEDS,
+    seeds: o.Seeds = schedule_comparison.USUAL_SEEDS,
     seed: o.Seed = 0,
     random_start: o.RandomStart = False,
-    max_sweeps: o.MaxSweeps = race.USUAL_SWEEPS,
-    tol: o.Tol = race.USUAL_TOL,
+    max_sweeps: o.MaxSweeps = schedule_comparison.USUAL_SWEEPS,
+    tol: o.Tol = schedule_comparison.USUAL_TOL,
     plot: o.Plot = None,
     as_json: o.Json = False,
 ) -> None:
     """Run several schedules over seeds, and compare the updates that they need and their errors."""
-    from cortexbp.circuit.clusters import loop_count
 
     named, first = _schedules(schedules.lower(), damping), checks.whole_number("seed", seed)
     chosen = range(first, first + int(checks.number("seeds", seeds, least=1, most=_MOST_SEEDS)))
@@ -48,7 +47,7 @@ def compare(
     mode, initial = "max" if maximise else "sum", "random" if random_start else None
     circuit = cb.wire(model, clusters, budget)
     found = cb.compare_schedules(circuit, evidence, named, seeds=chosen, mode=mode, initial=initial, **limits)
-    approximate = "the circuit has loops" * bool(loop_count(circuit.wiring))
+    approximate = found.approximate
     try:
         if plot is not None:
             cb.plot.save(cb.plot.schedule_comparison(found), plot)
@@ -70,11 +69,11 @@ def compare(
 def _schedules(text: str, damping: float | None) -> dict[str, Schedule]:
     """Damping goes to the schedules that have it, and is refused if none has."""
     names = list(BY_NAME) if text == "all" else text.replace(",", " ").split() or [text]
-    damped = list(filter(race.takes_damping, names)) or names
-    return {name: race.named_schedule(name, damping if name in damped else None) for name in names}
+    damped = list(filter(schedule_comparison.takes_damping, names)) or names
+    return {name: schedule_comparison.named_schedule(name, damping if name in damped else None) for name in names}
 
 
-def _table(found: race.ScheduleComparison, summary: dict[Any, dict[Any, Any]]) -> list[str]:
+def _table(found: schedule_comparison.ScheduleComparison, summary: dict[Any, dict[Any, Any]]) -> list[str]:
     numbers = {
         key.replace("_", " "): [
             "-" if row[key] is None else probability(round(row[key], 12)) if "error" in key else f"{row[key]:,.0f}"
@@ -85,7 +84,7 @@ def _table(found: race.ScheduleComparison, summary: dict[Any, dict[Any, Any]]) -
     return table({"schedule": list(summary)}, numbers)
 
 
-def _remarks(found: race.ScheduleComparison, max_sweeps: int | None, impossible: int) -> list[str]:
+def _remarks(found: schedule_comparison.ScheduleComparison, max_sweeps: int | None, impossible: int) -> list[str]:
     sweep = counted(found.circuit.wiring.edges, "update")
     lines = [f"Updates are those of converged runs. Each run was allowed {max_sweeps:,} sweeps of {sweep}."]
     lines += [f"Left out: {counted(impossible, 'impossible trial')}."] * bool(impossible)

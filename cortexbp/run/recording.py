@@ -98,7 +98,6 @@ class Recording:
         import xarray as xr
 
         evidence, impossible, attributes = final.evidence, final.impossible, final.attributes
-        rates = np.where(impossible[:, None, None], np.nan, self.values) if impossible.any() else self.values
         coords: dict[str, Any] = {"time": ("time", self.times, {"units": "s"})}
         data: dict[str, Any] = {}
         if self.updates is not None:
@@ -112,8 +111,10 @@ class Recording:
             if chosen.any():
                 shape = (*self.values.shape[:2], int(chosen.sum()), int(sizes[chosen].max()))
                 require_room(shape[0], shape[1] / _COPIES, shape[2] * shape[3])
-                values = rates if chosen.all() else rates[..., per_unit(chosen, self.offsets)]
-                data[name] = (("trial", "time", rows, columns), padded(values, offsets_of(sizes[chosen]), copy=False))
+                values = self.values if chosen.all() else self.values[..., per_unit(chosen, self.offsets)]
+                values = padded(values, offsets_of(sizes[chosen]), copy=impossible.any())
+                values[impossible] = np.nan
+                data[name] = (("trial", "time", rows, columns), values)
                 populations = self.populations[chosen]
                 make = partial(self._labels, populations, rows, columns)
                 coords |= self.circuit.cached(("labels", name), make, version=populations.tobytes())

@@ -17,6 +17,9 @@ FEATURES = {
     "code": 'code="log"',
     "initial": "initial",
     "sends": "Record(sends=True)",
+    # How it keeps time, which figures follow:
+    "seconds": "time constants",  # Its own parameters are in seconds, so time means more than a count of sweeps.
+    "turns": "messages that take turns",  # Within a sweep, messages are sent one after another.
     # What perturbations leave in `Effects`:
     "weights": "changes of weights",
     "gain": "Gain",
@@ -45,6 +48,11 @@ class Support:
 
     def __contains__(self, feature: str) -> bool:
         return feature in self.features
+
+    @property
+    def is_exact_on_trees(self) -> bool:
+        """Whether it is belief propagation itself, with no error of its own."""
+        return not self.approximate
 
     def require(self, features: Iterable[str]) -> None:
         """Refuse the first of these that is not supported."""

@@ -98,7 +98,7 @@ def test_without_cavities_possible_modes_are_kept_and_weights_break_ties():
 
 def test_the_weights_of_the_last_port_count():
     wiring = cb.wire(cb.FactorGraph({"a": 2, "b": 2}, [(["a", "b"], np.ones((2, 2)))])).wiring
-    group = replace(wiring.groups[0], weights=np.array([[[1.0, 0, 0, 0]], [[0, 0, 1.0, 0]]]))
+    group = replace(wiring.groups[0], parameters=np.array([[[1.0, 0, 0, 0]], [[0, 0, 1.0, 0]]]))
     assert joint_states(replace(wiring, groups=(group,)), np.ones((1, 4)), np.zeros((1, 4))).tolist() == [[1, 0]]
 
 

@@ -137,7 +137,7 @@ def test_weight_noise_is_what_the_run_uses_and_differs_by_projection():
         (lambda: cb.Clamp("A", [0.5, 0.2]), "total of 1"),
         (lambda: cb.Lesion("Z"), "unknown population 'Z'"),
         (lambda: cb.SetWeights("A->B", [1, 2]), r"shape \(2, 2\)"),
-        (lambda: cb.Delay(0.01), "TwoPass has no delays"),
+        (lambda: cb.Delay(0.01), "TwoPass does not take Delay"),
         (lambda: "A", "expected a perturbation"),
     ],
 )

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
 ByPopulation = float | Mapping[Any, float]  # One value, or {selection: value}; later entries override earlier.
 DEFAULT_TAU = 0.01
 DEFAULT_RATE = 100.0
-_EVERYTHING = frozenset(FEATURES)
-_ALL_BUT_DELAYS = _EVERYTHING - {"delay"}
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,11 @@ class Schedule(Options, Dynamics):
     """
 
     argument = "schedule"
-    takes_delays: ClassVar[bool] = False
+    lacks: ClassVar[frozenset[str]] = frozenset({"delay", "seconds"})  # which of the `FEATURES`
 
     @property
     def supports(self) -> Support:
-        features = _EVERYTHING if self.takes_delays else _ALL_BUT_DELAYS
-        return Support(type(self).__name__, features, {"delay": "it has no delays; use Continuous, Poisson or Sync"})
+        return _support(type(self))
 
     def engine(self, experiment: Experiment) -> "RateEngine":
         from cortexbp.engines.rate.engine import RateEngine
@@ -56,6 +54,11 @@ class Schedule(Options, Dynamics):
     @abstractmethod
     def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
         """This schedule as the kernels need it. `delays` are seconds for each edge, or None if there are none."""
+
+
+@cache
+def _support(kind: type[Schedule]) -> Support:
+    return Support(kind.__name__, frozenset(FEATURES) - kind.lacks, {"delay": "use Continuous, Poisson or Sync"})
 
 
 def _check_by_population(name: str, values: ByPopulation) -> None:
@@ -86,7 +89,7 @@ class Sync(_Stepped):
     """
 
     damping: float = 0.0
-    takes_delays = True
+    lacks = frozenset({"seconds", "turns"})
 
     def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
         from cortexbp.engines.rate import specs
@@ -218,6 +221,7 @@ class DoubleLoop(_Stepped):
 
     inner: int = 20
     settled: float = 0.3
+    lacks = frozenset({"delay", "seconds", "turns"})
 
     def _check(self) -> None:
         super()._check()
@@ -244,7 +248,7 @@ class Poisson(Schedule):
 
     rate: ByPopulation = DEFAULT_RATE
     damping: float = 0.0
-    takes_delays = True
+    lacks = frozenset({"turns"})
 
     def _check(self) -> None:
         _check_by_population("rate", self.rate)
@@ -273,7 +277,7 @@ class Continuous(Schedule):
 
     tau: ByPopulation = DEFAULT_TAU
     dt: float | None = None
-    takes_delays = True
+    lacks = frozenset({"turns"})
 
     def _check(self) -> None:
         _check_by_population("tau", self.tau)

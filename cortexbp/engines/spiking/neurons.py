@@ -16,7 +16,7 @@ from cortexbp.run.support import Support
 
 REST, THRESHOLD = -65.0, -50.0  # mV. A spike resets to rest.
 
-_FEATURES = {"sum", "max", "clusters", "relays", "messages"}
+_FEATURES = {"sum", "max", "clusters", "relays", "messages", "seconds"}
 _FEATURES |= {"weights", "gain", "stimulation", "holding", "freezing", "echo", "delay"}
 _SUPPORT = Support(
     "a spiking run",

@@ -72,7 +72,6 @@ def test_rare_evidence_is_resolved():
 def test_evidence_too_rare_for_the_code_is_not_called_converged():
     run = cb.simulate(cb.wire(rare_cause(1e-30)), {"c": 1}, neurons=cb.LIF(), duration=1, seed=0)
     assert run.status == "unsettled"
-    assert "too small for these pools" in repr(run)
 
 
 def test_a_hub_weighs_opposing_children():

@@ -144,8 +144,8 @@ def test_ctrl_c_keeps_the_run_so_far():
         network.run()
     run = caught.value.run
     assert run.summary.startswith("interrupted")
-    assert run.time == pytest.approx(0.3)
-    assert same_spikes(run, cb.simulate(CIRCUIT, {"W": "yes"}, neurons=cb.LIF(), duration=0.3, seed=3), "R")
+    assert run.time == pytest.approx(0.301)  # The step in which it was pressed is finished.
+    assert same_spikes(run, cb.simulate(CIRCUIT, {"W": "yes"}, neurons=cb.LIF(), duration=0.301, seed=3), "R")
 
 
 def test_without_a_compiler_and_without_side_effects(tmp_path):

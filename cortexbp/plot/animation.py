@@ -8,7 +8,6 @@ from scipy.special import entr
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints, per_segment
 from cortexbp.circuit.naming import DOWN, UP
-from cortexbp.engines.rate import Inward, Order, RandomOrder, Residual, TwoPass
 from cortexbp.errors import CortexBPError
 from cortexbp.plot.network import Drawing, Network
 from cortexbp.plot.style import BLUE, VERMILION, Flow, Where, finished, panels, title
@@ -29,6 +28,14 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
     A variable's shade is its certainty: 1 - entropy / most entropy. The run needs `record="all"`, and with
     `cb.Record("all", sends=True)` a serial schedule's messages go one by one, if `frames` has three for each.
     It ends when no rate moves by 0.0001 any more.
+
+    trial   a position in a batch; by default, the first possible trial
+    frames  the most frames to draw, at 12 a second
+    ax      the matplotlib axes to draw in; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync(0.5), record="all")
+    >>> cb.plot.save(cb.plot.animate(run, frames=6), "flow.gif", dpi=40)
     """
     traces, frames = Traces.of(run, trial), checks.whole_number("frames", frames, least=2)
     wiring, recording = run.circuit.wiring, traces.recording
@@ -46,7 +53,7 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
     drawing = Drawing.of(Network.of_circuit(run.circuit))
     figure, (axes,) = panels(ax, size=drawing.page)
     shapes, scale = drawing.draw(axes), drawing.fit(axes)
-    caption = title(axes, heading(run, traces.trial), " ")
+    caption = title(axes, heading(run, traces.trial), " ", approximate=run.approximate)
     dots = axes.scatter([], [], linewidths=0, zorder=5)
     directions = run.circuit.naming.directions[: 2 * wiring.edges]
     upward = np.where(directions == 0, np.arange(2 * wiring.edges) >= wiring.edges, directions == UP)
@@ -81,7 +88,7 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
 def _sent(traces: Traces, stops: Ints, changes: Floats) -> tuple[Ints, Floats] | None:
     """For each send that changed its message: the step that it fell in, and its own row of `changes`."""
     run, wiring = traces.run, traces.run.circuit.wiring
-    serial = isinstance(run.experiment.schedule, TwoPass | RandomOrder | Residual | Order | Inward)
+    serial = "turns" in run.experiment.supports
     if not (serial and run.experiment.record and run.experiment.record.sends) or wiring.edges > _MOST_IN_TURN:
         return None
     sends = run.sends(traces.trial)

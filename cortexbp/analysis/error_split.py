@@ -8,10 +8,12 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats
-from cortexbp.analysis.attractors import APART, search, search_from
 from cortexbp.analysis.common import distinct_rows, trial_table
+from cortexbp.analysis.fixed_point_search import APART, search, search_from
 from cortexbp.model import Beliefs
-from cortexbp.results import Run
+from cortexbp.results.run import Run, finished
+from cortexbp.run import driver
+from cortexbp.run.outcome import Simulated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,14 +28,15 @@ class ErrorSplit:
     """
 
     run: Run
-    parts: dict[str, Floats]  # total, loop, settling, added: signed, (trials, the model's units)
+    parts: dict[str, Floats]  # total, loop, settling, added: signed, (trials, the model's units); NaN if impossible
     possible: Bools  # (trials,)
     reached: Bools  # (trials,): whether the intact circuit has a fixed point that could be found
     several: Bools  # (trials,): whether random starts found another, so that loop error depends on the start
 
     def _known(self, name: str) -> Bools:
-        by_twin = name == "total" or (name == "added" and self.run.experiment.schedule is not None)
-        return self.possible if by_twin else self.reached
+        """(trials,): whether this part exists."""
+        needs_no_fixed_point = name == "total" or (name == "added" and self.run.experiment.supports.is_exact_on_trees)
+        return self.possible if needs_no_fixed_point else self.reached
 
     def _largest(self, name: str) -> float | None:
         known = self._known(name)[self.possible].all()
@@ -41,18 +44,22 @@ class ErrorSplit:
 
     @property
     def total(self) -> float | None:
+        """The largest |belief - truth|."""
         return self._largest("total")
 
     @property
     def loop(self) -> float | None:
+        """The largest |fixed point - truth|."""
         return self._largest("loop")
 
     @property
     def settling(self) -> float | None:
+        """The largest |intact run - fixed point|."""
         return self._largest("settling")
 
     @property
     def added(self) -> float | None:
+        """The largest |belief - intact run|."""
         return self._largest("added")
 
     @cached_property
@@ -60,9 +67,8 @@ class ErrorSplit:
         """The four figures, with pd.NA where one does not exist, and `reached` and `several`."""
         import pandas as pd
 
-        evidence = self.run.evidence
         tables = [
-            trial_table(evidence, {name: np.abs(part).max(axis=1)}, ~self._known(name))
+            trial_table(self.run, {name: np.abs(part).max(axis=1)}, ~self._known(name))
             for name, part in self.parts.items()
         ]
         return pd.concat(tables, axis=1).assign(reached=self.reached, several=self.several)
@@ -78,36 +84,34 @@ class ErrorSplit:
         return f"<ErrorSplit: {text}>"
 
 
-def _intact_twin(run: Run) -> Run:
+def _intact_run(run: Run) -> Run:
     """The same experiment without its perturbations. A run of spikes or of another rule has none but itself."""
-    from cortexbp.engines.rate.driver import run_rates
-
-    if run.experiment.schedule is None or not run.circuit.perturbations:
+    if not run.experiment.supports.is_exact_on_trees or not run.circuit.perturbations:
         return run
     experiment = replace(run.experiment, circuit=run.circuit.intact, record=None)
     if run.interrupted:
         experiment = replace(experiment, duration=float(np.max(run.time)))
-    return run_rates(experiment)
+    return finished(Run(Simulated(driver.start(experiment))))
 
 
 def split_error(run: Run, truth: Beliefs, possible: Bools, starts: int) -> ErrorSplit:
-    from cortexbp.circuit.clusters import loop_count
-
-    starts, circuit, twin = checks.whole_number("starts", starts), run.circuit.intact, _intact_twin(run)
-    found = search_from(twin, circuit, np.arange(len(possible)))
+    """The work of `Comparison.split`."""
+    starts, circuit, unperturbed = checks.whole_number("starts", starts), run.circuit.intact, _intact_run(run)
+    found = search_from(unperturbed, circuit, np.arange(len(possible)))
     fixed, reached, several = found.beliefs(circuit), found.reached & possible, np.zeros_like(possible)
-    if starts and reached.any() and loop_count(circuit.wiring):
+    if starts and reached.any() and circuit.has_loops:
         likelihoods = run.evidence.likelihoods[reached]
         first, which = distinct_rows(likelihoods)
         others = search(circuit, likelihoods[first].repeat(starts, axis=0), run.mode, "random", run.seed)
         ends = others.beliefs(circuit).reshape(len(first), starts, -1)[which]
         distances = np.abs(ends - fixed[reached, None]).max(axis=-1)
         several[reached] = (others.reached.reshape(-1, starts)[which] & (distances > APART)).any(axis=1)
-    beliefs, intact = run.beliefs.flat, fixed if run.experiment.schedule is None else twin.beliefs.flat
+    beliefs, intact = run.beliefs.flat, unperturbed.beliefs.flat if run.experiment.supports.is_exact_on_trees else fixed
     parts = {
         "total": beliefs - truth.flat,
         "loop": fixed - truth.flat,
         "settling": intact - fixed,
         "added": beliefs - intact,
     }
+    parts = {name: np.where(possible[:, None], part, np.nan) for name, part in parts.items()}
     return ErrorSplit(run, parts, possible, reached, several)
