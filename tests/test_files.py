@@ -53,3 +53,17 @@ def test_text_that_a_file_cannot_hold_is_refused(tmp_path):
         cb.write(cb.BayesNet({"a": ["\udc80", "?"]}, [cb.CPT("a", [], [0.5, 0.5])]), tmp_path / "a.bif")
     with pytest.raises(cb.CortexBPError, match="expected the path"):
         cb.read("a\0.bif")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "results.csv"
+    path.write_text("old")
+
+    def fill_the_disk():
+        with replacing(path) as temporary:
+            temporary.write_text("half")
+            raise OSError(28, "No space left on device")
+
+    with pytest.raises(cb.CortexBPError, match="No space left"):
+        fill_the_disk()
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("results.csv", "old")]

@@ -1,5 +1,6 @@
 """Ctrl-C is held back until a block ends, and only where that does no harm."""
 
+# ruff: noqa: PT012 (what happens inside each block before it raises is the point)
 import signal
 from concurrent.futures import ThreadPoolExecutor
 

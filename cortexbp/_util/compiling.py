@@ -1,48 +1,43 @@
-"""Decorators for numba kernels, with a disk cache that is safe to rely on."""
+"""Compiling with numba: decorators for kernels, their disk cache, and the check for floats out of range.
+
+Every private interface of numba that caching and compiling need is used here, and nowhere else.
+"""
 
 import hashlib
+import pickle
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from enum import Enum
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from filelock import FileLock
-from numba.core import event
+from numba.core import event, serialize
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NOTICE = "cortexbp: compiling kernels for this machine; they are kept for later runs"
+_LONGEST_WAIT_SECONDS = 120  # The process that holds a lock may have been suspended.
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
-    numba checks only the function's own file for changes, so the cached name also carries a digest of
-    every module in its folder. A kernel may call compiled code in that folder alone.
+    numba checks only the function's own file for changes. This cache also follows every module in the same
+    folder, and the code and constants that the function's module imports from elsewhere.
     """
-    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    function.__qualname__ += "_" + _folder_digest(Path(function.__code__.co_filename).parent)
     compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
-    with suppress(RuntimeError):  # No folder is writable: compile in every process.
-        compiled.enable_caching()
+    with suppress(RuntimeError, OSError):  # No folder is writable: compile in every process.
+        compiled._cache = _KernelCache(function)
         compiled.compile = _one_process_at_a_time(compiled)
     return cast(Function, compiled)
-
-
-def _one_process_at_a_time(compiled: Any) -> Callable[[Any], Any]:
-    """Workers that need the same kernel wait for the first to compile it, and then find it in the cache."""
-    compile_or_load, path = compiled.compile, Path(compiled.stats.cache_path) / f"{compiled.py_func.__name__}.lock"
-
-    def locked(signature: Any) -> Any:
-        with global_compiler_lock, ExitStack() as held:
-            with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
-                held.enter_context(FileLock(path))
-            return compile_or_load(signature)
-
-    return locked
 
 
 def helper(function: Function, **options: Any) -> Function:
@@ -52,21 +47,145 @@ def helper(function: Function, **options: Any) -> Function:
 
 
 def within_range(call: Callable[[], object]) -> bool:
-    """Make the call, and say whether no float under- or overflowed in it.
+    """Make the call, and say whether it is certain that no float under- or overflowed in it.
 
     NumPy reads the processor's flags after any ufunc, so the kernel pays nothing for the check.
-    `call` must not use NumPy itself, which would clear them.
+    `call` must not use NumPy itself, which would clear them. Where the flags don't work, the answer is always
+    False, so that callers go on to numbers of unlimited range.
     """
-    faults: list[str] = []
-    with np.errstate(all="ignore", under="call", over="call", call=lambda kind, _: faults.append(kind)):
-        np.frompyfunc(lambda _: call(), 1, 1)(0)
-    return not faults
+    trusted = detects_underflow()
+    return not _sets_flags(call) and trusted
 
 
 @cache
-def _digest(folder: Path) -> str:
+def detects_underflow() -> bool:
+    """Whether floats that leave their range in compiled code are noticed on this machine."""
+    multiply = kernel(_multiply)
+    # This call also loads the kernel. Some libraries set the processor to read tiny numbers as zero, with no flag.
+    keeps_tiny_numbers = multiply(1e-310, 1.0) > 0
+    underflow, overflow = _sets_flags(lambda: multiply(1e-200, 1e-200)), _sets_flags(lambda: multiply(1e200, 1e200))
+    return keeps_tiny_numbers and underflow and overflow
+
+
+def _multiply(first: float, second: float) -> float:
+    return first * second
+
+
+def _sets_flags(call: Callable[[], object]) -> bool:
+    flags: list[str] = []
+    with np.errstate(all="ignore", under="call", over="call", call=lambda kind, _: flags.append(kind)):
+        np.frompyfunc(lambda _: call(), 1, 1)(0)
+    return bool(flags)
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """numba's disk cache, in which whatever can't be read is missing, and whatever can't be written is skipped."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: _CheckedFiles = _CheckedFiles(self._cache_file)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), _imports_digest(self._py_func.__module__)
+
+    def holds(self, signature: Any, context: Any) -> bool:
+        with global_compiler_lock, suppress(Exception):
+            return self._cache_file.payload(self._index_key(signature, context.codegen())) is not None
+        return False
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # Unpickling a damaged file may raise anything.
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+class _CheckedFiles:
+    """numba's index and data files, with a checksum and the key added to the data.
+
+    Damaged machine code would crash the process, and after a failed write the index may point at another entry's data.
+    """
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def payload(self, key: Any) -> bytes | None:
+        saved_key, checksum, payload = self._files.load(key) or (None, b"", b"")
+        return payload if saved_key == key and checksum == hashlib.sha256(payload).digest() else None
+
+    def load(self, key: Any) -> Any:
+        return (payload := self.payload(key)) and pickle.loads(payload)
+
+    def save(self, key: Any, data: Any) -> None:
+        payload = serialize.dumps(data)
+        entry = key, hashlib.sha256(payload).digest(), payload
+        try:
+            self._files.save(key, entry)
+        except OSError:
+            raise
+        except Exception:  # The index is damaged, so start a new one.
+            self.flush()
+            self._files.save(key, entry)
+
+
+def _one_process_at_a_time(compiled: Any) -> Callable[[Any], Any]:
+    """Workers that lack the same kernel wait for the first to compile it, and then find it in the cache."""
+    compile_or_load, path = compiled.compile, Path(compiled.stats.cache_path) / f"{compiled.py_func.__name__}.lock"
+
+    def locked(signature: Any) -> Any:
+        with ExitStack() as held:
+            # To wait in the middle of compiling another kernel could deadlock.
+            if not global_compiler_lock.is_locked() and not compiled._cache.holds(signature, compiled.targetctx):
+                with suppress(OSError, NotImplementedError):  # The wait ran out, or the file system has no locks.
+                    held.enter_context(FileLock(path, timeout=_LONGEST_WAIT_SECONDS))
+            return compile_or_load(signature)
+
+    return locked
+
+
+@cache
+def _folder_digest(folder: Path) -> str:
     sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
     return hashlib.sha256(sources).hexdigest()[:12]
+
+
+@cache
+def _imports_digest(module_name: str) -> str:
+    """A digest of a module's source and constants, and those of each module whose code it imports, at any depth.
+
+    numba freezes constants into the machine code, so they count by value, wherever they were defined.
+    """
+    digest, names, package = hashlib.sha256(), [module_name], module_name.partition(".")[0]
+    for name in names:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if not file or (name.partition(".")[0] != package and file.startswith((sys.prefix, sys.base_prefix))):
+            continue
+        digest.update(_source_digest(file))
+        for key, value in list(vars(sys.modules[name]).items()):
+            if not key.startswith("__"):
+                digest.update(_constant(value))
+                origin = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+                if isinstance(origin, str) and origin not in names:
+                    names.append(origin)
+    return digest.hexdigest()
+
+
+@cache
+def _source_digest(file: str) -> bytes:
+    return hashlib.sha256(Path(file).read_bytes()).digest()
+
+
+def _constant(value: object) -> bytes:
+    """A value that numba can freeze into code, as bytes. Anything else gives none."""
+    if isinstance(value, tuple):
+        return b"(" + b"".join(map(_constant, value)) + b")"
+    if isinstance(value, np.ndarray):
+        return _constant((value.dtype, value.shape, value.tobytes()))
+    is_constant = isinstance(value, int | float | complex | str | bytes | np.generic | np.dtype | Enum)
+    return ascii(value).encode() + b"," if is_constant else b""
 
 
 @cache

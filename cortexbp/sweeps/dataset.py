@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from cortexbp._util import memory
 from cortexbp.errors import CortexBPError
 from cortexbp.sweeps.grid import Grid
-from cortexbp.sweeps.records import FAILURE, Failure, Labelled, Record, check_names
+from cortexbp.sweeps.records import FAILURE, Failure, LabelledArray, Record, check_names
 
 
-def misfits(grid: Grid, records: Mapping[int, Record]) -> dict[int, Failure]:
+def incompatible_cells(grid: Grid, records: Mapping[int, Record]) -> dict[int, Failure]:
     """The cells whose results can't share an array with those of the cells before them."""
     arguments, failures = {axis.name for axis in grid.axes}, {}
     first: Record = {}
@@ -33,7 +33,8 @@ def misfits(grid: Grid, records: Mapping[int, Record]) -> dict[int, Failure]:
 
 
 def _form(entry: object) -> str:
-    if not isinstance(entry, Labelled):
+    """Such as "a number over (time)". Results of one name must have one form."""
+    if not isinstance(entry, LabelledArray):
         return "text" if isinstance(entry, str) else "a number"
     over = f" over ({', '.join(entry.dims)})" if entry.dims else ""
     return ("text" if entry.values.dtype.kind == "U" else "a number") + over
@@ -41,13 +42,13 @@ def _form(entry: object) -> str:
 
 def dataset_of(grid: Grid, records: Mapping[int, Record], failures: Mapping[int, Failure]) -> xr.Dataset:
     """Whatever a cell did not give is NaN, or "" in text. Failed cells are marked by a coordinate."""
-    columns: defaultdict[str, dict[int, Labelled]] = defaultdict(dict)
+    columns: defaultdict[str, dict[int, LabelledArray]] = defaultdict(dict)
     dimensions: defaultdict[str, _Dimension] = defaultdict(_Dimension)
     for cell, record in sorted(records.items()):
         for name, entry in record.items():
             column = columns[name]
             if entry is not None:
-                column[cell] = entry if isinstance(entry, Labelled) else Labelled(np.asarray(entry))
+                column[cell] = entry if isinstance(entry, LabelledArray) else LabelledArray(np.asarray(entry))
                 for dim, size in zip(column[cell].dims, column[cell].values.shape, strict=True):
                     dimensions[dim].add(column[cell].labels.get(dim), size)
     coords: dict[str, Any] = {axis.name: axis.labels for axis in grid.axes}
@@ -57,7 +58,7 @@ def dataset_of(grid: Grid, records: Mapping[int, Record], failures: Mapping[int,
             coords[dim] = labels
     variables = {}
     for name, column in columns.items():
-        first = next(iter(column.values()), Labelled(np.asarray(np.nan)))
+        first = next(iter(column.values()), LabelledArray(np.asarray(np.nan)))
         values = _stacked(name, column, first, grid.size, [dimensions[dim] for dim in first.dims])
         whole = (*outer, *first.dims), values.reshape((*grid.shape, *values.shape[1:])), first.attrs
         if not first.is_coordinate:
@@ -89,15 +90,16 @@ class _Dimension:
         self._variants.setdefault(self._key(labels, size), np.arange(size) if labels is None else labels)
 
     def join(self) -> NDArray[Any] | None:
+        """Fix the union, after the last `add`. Returns its labels, or None if no cell gave any."""
         listed = {key: labels.tolist() for key, labels in self._variants.items()}
         if len(listed) > 1:  # 3 * 0.1 in one cell is 0.3 in another.
-            listed = {key: [float(f"{x:.15g}") if type(x) is float else x for x in its] for key, its in listed.items()}
+            listed = {key: [float(f"{x:.15g}") if type(x) is float else x for x in row] for key, row in listed.items()}
         counted = {key: _counted(labels) for key, labels in listed.items()}
         union = list(dict.fromkeys(label for labels in counted.values() for label in labels))
         if len(counted) > 1 and all(labels.dtype.kind in "iuf" for labels in self._variants.values()):
             union.sort()
         position = {label: at for at, label in enumerate(union)}
-        self._places = {key: np.array([position[label] for label in its], dtype=int) for key, its in counted.items()}
+        self._places = {key: np.array([position[label] for label in row], dtype=int) for key, row in counted.items()}
         self.size = len(union)
         return None if all(isinstance(key, int) for key in counted) else np.array([label for label, _ in union])
 
@@ -116,8 +118,9 @@ def _counted(labels: Sequence[Hashable]) -> list[tuple[Any, int]]:
 
 
 def _stacked(
-    name: str, column: Mapping[int, Labelled], first: Labelled, cells: int, dimensions: Sequence[_Dimension]
+    name: str, column: Mapping[int, LabelledArray], first: LabelledArray, cells: int, dimensions: Sequence[_Dimension]
 ) -> NDArray[Any]:
+    """One result of every cell, in an array of shape (cells, *dimensions)."""
     shape = (cells, *(dimension.size for dimension in dimensions))
     dtype = np.result_type(first.values.dtype, *{entry.values.dtype for entry in column.values()})
     memory.require(max(8.0, dtype.itemsize) * math.prod(shape), f"the result {name!r}", "Return less from each cell")

@@ -1,10 +1,14 @@
-"""The grid of arguments. Its cells are numbered with the last axis running fastest."""
+"""The grid of arguments, and readable labels for its values. Cells are numbered with the last axis running fastest."""
 
+import dataclasses
 import inspect
 import math
 import random
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from enum import Enum
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,38 +17,48 @@ from numpy.typing import NDArray
 
 from cortexbp._util import memory
 from cortexbp.errors import CortexBPError, TooLarge
-from cortexbp.sweeps.identity import Identities, hashed
-from cortexbp.sweeps.labels import labels_of
+from cortexbp.model import FactorGraph
+from cortexbp.sweeps.fingerprints import Fingerprint, hashed
 from cortexbp.sweeps.records import FAILURE
 
-_BYTES_A_CELL = 500.0
+_BYTES_PER_CELL = 500.0
+_LONGEST_LABEL = 80
+_MOST_ITEMS_IN_LABEL = 8
 _LONGEST_ITERATOR = 10**6
+_SIMPLE = (type(None), bool, int, float, str)
 _STATEFUL = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
+    """One argument of the function, and the values that it takes."""
+
     name: str
     values: list[Any]
     labels: NDArray[Any]
     keys: list[str]  # what each value adds to a cell's key; nothing if it is the function's default
+    default: Any = None  # the label of the function's default
+    fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict)  # of values that are not simple
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """Every combination of the axes' values."""
+
     axes: list[Axis]
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], function: Callable[..., Any], identities: Identities) -> "Grid":
+    def of(
+        cls, given: Mapping[str, Any], function: Callable[..., Any], fingerprint: Callable[[Any], Fingerprint]
+    ) -> "Grid":
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise CortexBPError("the grid must be a dict from each argument's name to a list of its values")
         if FAILURE in given:
             raise CortexBPError(f"a sweep keeps the name {FAILURE!r} for failed cells; rename that argument")
         defaults = _defaults(function, given)
         listed = {name: _listed(name, values) for name, values in given.items()}
-        size = math.prod(map(len, listed.values()))
-        memory.require(_BYTES_A_CELL * size, f"a sweep of {size:,} cells", "Sweep it in parts")
-        return cls([_axis(name, values, defaults, identities) for name, values in listed.items()])
+        require_room(math.prod(map(len, listed.values())))
+        return cls([_axis(name, values, defaults, fingerprint) for name, values in listed.items()])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,6 +67,10 @@ class Grid:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def value_fingerprints(self) -> list[Fingerprint]:
+        return [fingerprint for axis in self.axes for fingerprint in axis.fingerprints.values()]
 
     def _places(self, cell: int) -> list[tuple[Axis, int]]:
         places = []
@@ -64,6 +82,9 @@ class Grid:
     def arguments(self, cell: int) -> dict[str, Any]:
         return {axis.name: axis.values[at] for axis, at in self._places(cell)}
 
+    def fingerprints(self, cell: int) -> list[Fingerprint]:
+        return [axis.fingerprints[at] for axis, at in self._places(cell) if at in axis.fingerprints]
+
     def describe(self, cell: int) -> str:
         """Such as "coupling=0.5, schedule=Sync()"."""
         return ", ".join(f"{axis.name}={axis.labels[at]}" for axis, at in self._places(cell))
@@ -71,6 +92,10 @@ class Grid:
     def key(self, cell: int) -> str:
         """Follows the cell's arguments alone, whatever else the grid holds and in whatever order."""
         return hashed("".join(sorted(axis.keys[at] for axis, at in self._places(cell))))
+
+
+def require_room(cells: int) -> None:
+    memory.require(_BYTES_PER_CELL * cells, f"a sweep of {cells:,} cells", "Sweep it in parts")
 
 
 def _defaults(function: Callable[..., Any], names: Iterable[str]) -> dict[str, object]:
@@ -85,7 +110,7 @@ def _defaults(function: Callable[..., Any], names: Iterable[str]) -> dict[str, o
     except TypeError as error:
         takes = ", ".join(signature.parameters)
         raise CortexBPError(f"the grid does not fit the function, which takes ({takes}): {error}") from None
-    return {name: its.default for name, its in signature.parameters.items() if its.default is not its.empty}
+    return {name: each.default for name, each in signature.parameters.items() if each.default is not each.empty}
 
 
 def _listed(name: str, given: Any) -> Any:
@@ -104,7 +129,7 @@ def _listed(name: str, given: Any) -> Any:
     return values
 
 
-def _axis(name: str, given: Any, defaults: Mapping[str, object], identities: Identities) -> Axis:
+def _axis(name: str, given: Any, defaults: Mapping[str, object], fingerprint: Callable[[Any], Fingerprint]) -> Axis:
     named = isinstance(given, Mapping)
     values = [_plain(value) for value in (given.values() if named else given)]
     if not values:
@@ -113,17 +138,89 @@ def _axis(name: str, given: Any, defaults: Mapping[str, object], identities: Ide
         raise CortexBPError(f"the grid's {name!r} holds a random generator, which its cells would share; give seeds")
     labels = labels_of([_plain(label) for label in given] if named else values)
 
-    def key(value: object) -> str:
-        # 1 and 1.0 are one point on an axis, so widening [0, 1] to [0.0, 0.5, 1.0] reuses both.
-        return identities.digest((name, int(value) if type(value) is float and value.is_integer() else value))
-
-    keys = [key(value) for value in values]
-    if not named and len(last := {its: at for at, its in enumerate(keys)}) < len(keys):
-        twice = next(at for at, its in enumerate(keys) if last[its] != at)
+    fingerprints = {at: fingerprint(value) for at, value in enumerate(values) if type(value) not in _SIMPLE}
+    keys = [_key(name, value, fingerprints.get(at)) for at, value in enumerate(values)]
+    if not named and len(last := {key: at for at, key in enumerate(keys)}) < len(keys):
+        twice = next(at for at, key in enumerate(keys) if last[key] != at)
         raise CortexBPError(f"the grid's {name!r} has {labels_of([values[twice]])[0]} twice")
-    default = key(_plain(defaults[name])) if name in defaults else None
-    return Axis(name, values, labels, ["" if its == default else its for its in keys])
+    if name not in defaults:
+        return Axis(name, values, labels, keys, "default", fingerprints)
+    default = _plain(defaults[name])
+    default_key = _key(name, default, fingerprint(default))
+    keys = ["" if key == default_key else key for key in keys]
+    return Axis(name, values, labels, keys, labels_of([default]).tolist()[0], fingerprints)
+
+
+def _key(name: str, value: Any, fingerprint: Fingerprint | None) -> str:
+    if fingerprint and type(value) not in _SIMPLE:
+        return hashed(f"{name}:{fingerprint.digest}")
+    # 1 and 1.0 are one point on an axis, so widening [0, 1] to [0.0, 0.5, 1.0] reuses both.
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    return hashed(f"{name}={hex(int(value)) if is_whole else repr(value)}")
 
 
 def _plain(value: object) -> object:
     return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+
+
+def labels_of(values: Sequence[object]) -> NDArray[Any]:
+    """Numbers and booleans stand for themselves. Anything else is described, and numbered if two read alike."""
+    kinds = {type(value) for value in values}
+    if (kinds <= {int, float} or kinds == {bool}) and len(set(numbers := np.array(values))) == len(values):
+        return numbers
+    names = [value.name for value in values if isinstance(value, FactorGraph) and value.name]
+    if len(set(names)) == len(values):
+        return np.array(names)
+    texts = [value if type(value) is str else _shortened(_described(value)) for value in values]
+    counts = Counter(texts)
+    numbered = [text if counts[text] == 1 else f"{text} #{at + 1}" for at, text in enumerate(texts)]
+    if len(set(numbered)) < len(numbered):
+        numbered = [f"{text} #{at + 1}" for at, text in enumerate(texts)]
+    return np.array(numbered)
+
+
+def _shortened(text: str) -> str:
+    return text[: _LONGEST_LABEL - 3] + "..." if len(text) > _LONGEST_LABEL else text
+
+
+def _described(value: Any) -> str:
+    kind = type(value)
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, np.ndarray | np.generic):
+        return _described(value.tolist()) if value.size <= _MOST_ITEMS_IN_LABEL else f"array{list(value.shape)}"
+    if isinstance(value, partial):
+        return _call(_described(value.func), value.args, value.keywords)
+    if kind in (list, tuple, set, frozenset):
+        items = sorted(map(_described, value)) if isinstance(value, set | frozenset) else map(_described, value)
+        return ("[{}]" if kind is list else "({})").format(", ".join(items))
+    if kind is dict:
+        return _call("", (), value, brackets="{}")
+    if callable(value) and hasattr(value, "__name__"):
+        return str(value.__name__)
+    if dataclasses.is_dataclass(value) and hasattr(kind.__repr__, "__wrapped__"):  # not a repr of its own
+        return _call(kind.__name__, (), _settings(value))
+    text = " ".join(repr(value).split())
+    if " at 0x" in text:  # An address differs from run to run.
+        return _call(kind.__name__, (), {k: v for k, v in getattr(value, "__dict__", {}).items() if _is_simple(k, v)})
+    return text[1:-1] if text[:1] + text[-1:] == "<>" else text
+
+
+def _is_simple(name: str, value: object) -> bool:
+    return not name.startswith("_") and isinstance(value, int | float | str)
+
+
+def _settings(option: Any) -> dict[str, object]:
+    """A dataclass's fields that are not at their defaults."""
+    settings = {}
+    for field in sorted(dataclasses.fields(option), key=lambda field: field.kw_only is True):
+        value = getattr(option, field.name)
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if field.init and _described(value) != _described(default):
+            settings[field.name] = value
+    return settings
+
+
+def _call(name: str, values: Sequence[object], named: Mapping[Any, object], brackets: str = "()") -> str:
+    parts = [*map(_described, values), *(f"{key}={_described(value)}" for key, value in named.items())]
+    return f"{name}{brackets[0]}{', '.join(parts)}{brackets[1]}"

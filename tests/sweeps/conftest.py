@@ -35,7 +35,7 @@ def dask(client):
 
 @pytest.fixture(params=["two_jobs", "dask"])
 def workers(request):
-    """Options for each engine that has worker processes."""
+    """Options for each kind of worker process."""
     return request.getfixturevalue(request.param)
 
 

@@ -44,27 +44,27 @@ def is_gone(pid):
         return True
 
 
-@pytest.mark.parametrize("engine", ["alone", "two_jobs", "dask"])
+@pytest.mark.parametrize("where", ["alone", "two_jobs", "dask"])
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill -9"])
-def test_after_the_driver_stops_only_what_is_missing_is_run(how, engine, request, start, run, tmp_path):
-    options = {} if engine == "alone" else request.getfixturevalue(engine)
-    address = options["client"].scheduler.address if engine == "dask" else ""
+def test_after_the_caller_stops_only_what_is_missing_is_run(how, where, request, start, run, tmp_path):
+    options = {} if where == "alone" else request.getfixturevalue(where)
+    address = options["client"].scheduler.address if where == "dask" else ""
     arguments = SCRIPT, options.get("jobs", 1), address
     (tmp_path / "hold").touch()
-    driver = start(*arguments)
+    caller = start(*arguments)
     wait_for(lambda: len(list(tmp_path.glob("held *"))) == (2 if options else 1))
     if how == "Ctrl-C":
-        os.killpg(driver.pid, signal.SIGINT)  # A terminal signals the workers too.
-        assert driver.communicate(timeout=60)[1].rstrip().endswith("KeyboardInterrupt")
+        os.killpg(caller.pid, signal.SIGINT)  # A terminal signals the workers too.
+        assert caller.communicate(timeout=60)[1].rstrip().endswith("KeyboardInterrupt")
     else:
-        driver.kill()
-        driver.wait()
+        caller.kill()
+        caller.wait()
     finished = (tmp_path / "log").read_text().split()
     assert 0 < len(finished) == len(list(tmp_path.glob("store/*/*.json"))) <= 10
-    if engine != "dask":
+    if where != "dask":
         wait_for(lambda: all(is_gone(int(path.name.split()[1])) for path in tmp_path.glob("held *")))
     (tmp_path / "hold").unlink()
-    if engine == "dask":  # The cluster outlives the driver, and finishes the cells that it had begun.
+    if where == "dask":  # The cluster outlives the caller, and finishes the cells that it had begun.
         wait_for(lambda: not any(options["client"].run(lambda dask_worker: len(dask_worker.state.executing)).values()))
 
     assert run(*arguments) == str([n * n for n in range(40)])

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -181,3 +181,59 @@ def test_progress_counts_cells(monkeypatch):
 def test_labels_that_differ_by_rounding_are_one():
     result = cb.sweep(lambda time: {"y": xr.DataArray([1], {"t": [time]})}, {"time": [0.3, 3 * 0.1]})
     assert (result.t.values.tolist(), result.y.values.tolist()) == ([0.3], [[1], [1]])
+
+
+# The second trial is impossible. In the first, P(rain | wet) = 0.2 * 0.9 / (0.2 * 0.9 + 0.8 * 0.1) = 9 / 13.
+LAWN = cb.BayesNet(
+    {"rain": ["no", "yes"], "lawn": ["dry", "wet", "gone"]},
+    [cb.CPT("rain", [], [0.8, 0.2]), cb.CPT("lawn", ["rain"], [[0.9, 0.1, 0], [0.1, 0.9, 0]])],
+)
+TRIALS, RAIN = [{"lawn": "wet"}, {"lawn": "gone"}], [9 / 13, np.nan]
+
+
+@pytest.mark.parametrize(
+    ("form", "place"),
+    [
+        (lambda truth: truth.beliefs["rain"]["yes"], np.s_[:]),
+        (lambda truth: list(truth.beliefs["rain"]["yes"]), np.s_[:]),
+        (lambda truth: truth.beliefs["rain"], np.s_[1]),
+        (lambda truth: dict(truth.beliefs["rain"]), np.s_[1]),
+        (lambda truth: [(truth.beliefs["rain"]["yes"],)], np.s_[0, 0]),
+        (lambda truth: [truth.beliefs["rain"]], np.s_[0, :, 1]),
+        (lambda truth: truth.beliefs, np.s_[0, :, 1]),
+        (lambda truth: truth, np.s_[0, :, 1]),
+        (lambda truth: [truth, truth.beliefs], np.s_[1, 0, :, 1]),
+        (lambda truth: {"exact": truth}, np.s_[0, 0, :, 1]),
+        (lambda truth: truth.beliefs.to_frame(), np.s_[:, 1]),
+        (lambda truth: truth.beliefs.to_dict()["rain"], np.s_[1]),
+        (lambda _: [np.ma.array([9 / 13, 0], mask=[0, 1])], np.s_[0]),
+    ],
+)
+def test_an_impossible_trial_is_missing_in_every_form(form, place, tmp_path):
+    for _ in ("run", "stored"):
+        result = cb.sweep(lambda: {"p": form(cb.exact(LAWN, TRIALS))}, {}, store=tmp_path)
+        np.testing.assert_allclose(result.p.values[place], RAIN)
+
+
+def test_masked_values_of_other_types_are_missing():
+    masked = {kind.__name__: np.ma.array([1, 0], kind, mask=[0, 1]) for kind in (int, bool, complex, str)}
+    result = cb.sweep(lambda: masked | {"one": np.ma.masked}, {})
+    assert result["str"].values.tolist() == ["1", ""]
+    assert np.isnan([result["int"][1], result["bool"][1], result["complex"][1], result.one]).all()
+
+
+def test_runs_and_beliefs_say_when_they_are_approximate():
+    def simulated(model):
+        return cb.simulate(cb.wire(getattr(cb.examples, model)()))
+
+    def cell(model):
+        run = simulated(model)
+        beliefs = replace(run.beliefs, _why_approximate=lambda: run.approximate)
+        return {"run": run, "beliefs": beliefs, "runs": [run, run]}
+
+    assert (reason := simulated("asia").approximate)
+    result = cb.sweep(cell, {"model": ["asia", "sprinkler"]})
+    for name in ("run", "beliefs", "runs"):
+        assert result[f"{name}_approximate"].values.tolist() == [reason, ""]
+    result = cb.sweep(simulated, {"model": ["asia"]})
+    assert (result.approximate.item(), result.smoke.values.tolist()) == (reason, [pytest.approx([0.5, 0.5])])

@@ -120,11 +120,11 @@ def test_a_function_that_fills_a_memo_is_still_itself(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "format version 2"),
+        ({"version": 3}, "format version 3"),
         ({"cortexbp": "0.0.0"}, "made by cortexbp 0.0.0"),
         ({"Python": "3.0"}, "made by Python 3.0"),
         ({"format": "other"}, "not the record of a sweep"),
-        ({"digests": ["../elsewhere"]}, "damaged"),
+        ({"current": "../elsewhere"}, "damaged"),
     ],
 )
 def test_stores_from_elsewhere(resume, tmp_path, change, message):

@@ -2,11 +2,11 @@ import sys
 
 import pytest
 
-from cortexbp.sweeps.identity import Identities
+from cortexbp.sweeps.fingerprints import UserCode
 
 NOTEBOOK = """
 import abc, dataclasses, enum, functools, logging, pathlib, re, threading, typing
-import numpy as np, pandas as pd, scipy.stats
+import numpy as np, pandas as pd, scipy.special, scipy.stats
 from scipy.stats import norm
 import cortexbp as cb
 
@@ -77,11 +77,22 @@ def helper(x, power=43, *, shift=44):
 
 triple, fixed = scaled(45), functools.partial(helper, shift=46)
 
+MORE = [
+    np.frompyfunc(lambda x: x + 49, 1, 1),
+    functools.update_wrapper(functools.partial(helper, power=50), helper),
+    functools.cache(functools.partial(helper, 51)),
+    np.vectorize(abs, otypes=[float]),
+    functools.partialmethod(helper, 52),
+    functools.partial(np.maximum, 53),
+    scipy.special.erf,
+    np.add.reduce,
+]
+
 @decorated
 def cell(x):
     class Local:
         value = 47
-    used = SETTINGS, NAMES, MODEL, TABLE, NOISE, OTHERS, Kind, Pair(), RULE.slow, norm
+    used = SETTINGS, NAMES, MODEL, TABLE, NOISE, OTHERS, Kind, Pair(), RULE.twice, norm, MORE
     return {"y": [triple(v) + fixed(v) + remembered(2) + by_type(1) + each(v) for v in (x, 48)], "z": x in {"p", "q"}}
 """
 
@@ -92,16 +103,15 @@ def defined(source, name="__main__"):
 
 
 def digest(function):
-    identities = Identities(function)
-    result = identities.digest(function)
-    assert not identities.opaque
-    return result
+    fingerprint = UserCode(function).fingerprint(function)
+    assert not fingerprint.unreadable
+    return fingerprint.digest
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *((f"{number}", "99") for number in range(31, 49)),
+        *((f"{number}", "99") for number in range(31, 54)),
         ("2.5", "2.75"),
         ('"delta"', '"zeta"'),
         ("np.arange(5000.0)", "np.arange(5000.0) * (np.arange(5000) != 2500)"),
@@ -117,6 +127,9 @@ def digest(function):
         ("np.random.rand", "np.random.randn"),
         ("np.sin", "np.cos"),
         ("(x) - dict", "(x) + dict"),
+        ("[float]", "[int]"),
+        ("special.erf", "special.erfc"),
+        ("np.add", "np.multiply"),
         ("first=x", "second=x"),
     ],
 )
@@ -146,7 +159,7 @@ def test_calling_a_function_does_not_change_it():
 
 
 def test_digests_hold_across_processes_and_hash_seeds(run):
-    script = NOTEBOOK + "from cortexbp.sweeps.identity import Identities\nprint(Identities(cell).digest(cell))"
+    script = f"{NOTEBOOK}from {UserCode.__module__} import UserCode\nprint(UserCode(cell).fingerprint(cell).digest)"
     assert run(script, PYTHONHASHSEED="1") == run(script, PYTHONHASHSEED="2") == digest(defined(NOTEBOOK))
 
 
@@ -160,7 +173,10 @@ def test_digests_hold_across_processes_and_hash_seeds(run):
         ("def cell():\n    import lab.tools as tools\n    return tools.helper()", False),
         ("from lab import tools\ncell = lambda name: getattr(tools, name)()", True),
         ("def cell(name):\n    import lab.tools as t\n    return getattr(t, name)()", True),
-        ("from lab import tools\ndef call(module): return module.helper()\ncell = lambda: call(tools)", True),
+        ("from lab import tools\ndef call(module): return module.helper()\ncell = lambda: call(tools)", False),
+        ("from lab import tools\ncell = lambda name: vars(tools)[name]()", True),
+        ("__package__ = 'lab'\ndef cell():\n    from . import tools\n    return tools.helper()", False),
+        ("__package__ = 'lab'\ndef cell():\n    from .tools import helper\n    return helper()", False),
     ],
 )
 def test_helpers_in_the_users_other_modules_count(source, unused_counts, tmp_path, monkeypatch):
@@ -179,6 +195,19 @@ def test_helpers_in_the_users_other_modules_count(source, unused_counts, tmp_pat
     assert (digest_with(1, 1) != digest_with(1, 2)) == unused_counts
 
 
-def test_numba_functions_count_by_their_code():
-    source = "import numba\nfast = numba.njit(lambda x: x + 1)\ncell = lambda x: fast(x)"
+@pytest.mark.parametrize("lookup", ["globals()[name]", "eval(name)", "getattr(sys.modules[__name__], name)"])
+def test_a_global_that_is_looked_up_by_name_counts(lookup):
+    source = f"import sys\nGAIN, _i7, In = 1, 'a', ['b']\ncell = lambda name: {lookup}"
+    assert digest(defined(source)) != digest(defined(source.replace("1", "2")))
+    assert digest(defined(source)) == digest(defined(source.replace("'a', ['b']", "'later', ['history']")))
+
+
+def test_an_attribute_is_not_taken_for_the_global_of_its_name():
+    source = "status = 1\ncell = lambda run: run.status"
+    assert digest(defined(source)) == digest(defined(source.replace("1", "2")))
+
+
+@pytest.mark.parametrize("compiler", ["njit", "vectorize", "vectorize(['f8(f8)'])"])
+def test_numba_functions_count_by_their_code(compiler):
+    source = f"import numba\nfast = numba.{compiler}(lambda x: x + 1)\ncell = lambda x: fast(x)"
     assert digest(defined(source)) == digest(defined(source)) != digest(defined(source.replace("1", "2")))

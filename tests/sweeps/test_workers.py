@@ -27,7 +27,7 @@ def noisy(coupling, option, seed):
 GRID = {"coupling": [0.5, 1], "option": [cb.Sync(0.5), cb.TwoPass(0.25)], "seed": range(25)}
 
 
-def test_results_are_the_same_on_every_engine(workers, tmp_path):
+def test_results_are_the_same_on_all_workers(workers, tmp_path):
     alone = cb.sweep(noisy, GRID)
     xr.testing.assert_identical(cb.sweep(noisy, GRID, store=tmp_path, **workers), alone)
     assert len(list(tmp_path.glob("*/*.json"))) == 100
@@ -80,7 +80,7 @@ def test_failures_come_back_from_workers(workers):
     np.testing.assert_array_equal(caught.value.result.y, [0, np.nan, np.nan, 3])
 
 
-def test_workers_run_the_code_that_the_driver_holds(workers, tmp_path, monkeypatch):
+def test_workers_run_the_code_that_the_caller_holds(workers, tmp_path, monkeypatch):
     (tmp_path / "lab_tools.py").write_text("GAIN = 1\ndef cell(n): return {'y': GAIN * n}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "lab_tools", None)
@@ -101,7 +101,7 @@ def test_what_cannot_be_sent_is_named(workers):
         cb.sweep(lambda n: {"held": lock.locked()}, {"n": [1]}, **workers)
 
 
-def test_the_driver_writes_for_workers_that_cannot_see_the_store(dask, tmp_path):
+def test_the_caller_writes_for_workers_that_cannot_see_the_store(dask, tmp_path):
     def hide_the_store():
         from cortexbp.sweeps.store import Store
 
