@@ -9,15 +9,46 @@ _MOST_NAMES_SEARCHED = 20_000
 
 
 class CortexBPError(Exception):
-    """The base of every error that a model, a file, evidence or an option can cause."""
+    """The base of every error that a model, a file, evidence or an option can cause.
+
+    Its message names the cause and the place.
+
+    >>> import cortexbp as cb
+    >>> try:
+    ...     cb.exact(cb.examples.asia(), {"smok": "yes"})
+    ... except cb.CortexBPError as error:
+    ...     print("Did you mean 'smoke'?" in str(error))
+    True
+    """
 
 
 class ImpossibleEvidence(CortexBPError):
-    """The evidence has probability zero under the model."""
+    """The evidence has probability zero under the model, so there is no posterior.
+
+    A batch does not raise it: its impossible trials are masked.
+
+    >>> import cortexbp as cb
+    >>> try:
+    ...     cb.exact(cb.examples.asia(), {"lung": "yes", "either": "no"})
+    ... except cb.ImpossibleEvidence:
+    ...     print("impossible")
+    impossible
+    """
 
 
 class TooLarge(CortexBPError):
-    """The work would pass a limit of size. Raised before the memory is allocated."""
+    """The work would pass a limit of size. Raised before the memory is allocated.
+
+    The limit of memory is half of what the process may use: the least that the machine, its container, its Slurm
+    job and `ulimit` allow. The environment variable CORTEXBP_MEMORY_GB sets another, in gigabytes.
+
+    >>> import cortexbp as cb
+    >>> try:
+    ...     cb.sweep(lambda seed: {}, {"seed": range(10**15)})
+    ... except cb.TooLarge:
+    ...     print("refused")
+    refused
+    """
 
 
 def listing(names: Iterable[str], count: int) -> str:

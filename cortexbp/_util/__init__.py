@@ -1,1 +1,1 @@
-"""Helpers that know nothing of inference: arrays, checks, files, memory, progress and compiling."""
+"""Helpers that know nothing of inference: arrays, checks, files, memory, progress, Ctrl-C and compiling."""

@@ -10,6 +10,7 @@ _WIDEST_CELL = 160
 
 
 def _shown(rows: Iterable[Sequence[str]], count: int) -> list[list[str]]:
+    """The first rows with long cells shortened, and a last row that counts the rest."""
     shown = [
         [cell if len(cell) <= _WIDEST_CELL else shorten(cell, _WIDEST_CELL) for cell in row]
         for row in islice(rows, _MOST_ROWS)

@@ -21,6 +21,7 @@ def as_path(path: PathLike) -> Path:
 
 
 def real_path(path: PathLike) -> Path:
+    """Absolute, with symbolic links followed."""
     return Path(os.path.realpath(as_path(path)))
 
 
@@ -51,18 +52,19 @@ def replacing(path: PathLike) -> Iterator[Path]:
     check_writable(path)
     name = f".{secrets.token_hex(6)}{''.join(Path(path).suffixes[-2:])}"
     try:
-        with _feeding(path, name) if _is_stream(path) else _renaming(real_path(path), name) as temporary:
+        with _copied_into(path, name) if _is_stream(path) else _renamed_to(real_path(path), name) as temporary:
             yield temporary
     except OSError as error:
         raise CortexBPError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def _is_stream(path: PathLike) -> bool:
+    """Whether the path is a pipe or a device, which a rename would replace."""
     return os.path.exists(as_path(path)) and not os.path.isfile(as_path(path))
 
 
 @contextmanager
-def _feeding(stream: PathLike, name: str) -> Iterator[Path]:
+def _copied_into(stream: PathLike, name: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield (temporary := Path(folder, name))
         with temporary.open("rb") as source, as_path(stream).open("wb") as sink:
@@ -70,7 +72,7 @@ def _feeding(stream: PathLike, name: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _renaming(target: Path, name: str) -> Iterator[Path]:
+def _renamed_to(target: Path, name: str) -> Iterator[Path]:
     temporary, old = target.parent / name, target.stat() if target.exists() else None
     try:
         if old:

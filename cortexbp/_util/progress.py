@@ -32,17 +32,17 @@ class Progress:
         """Safe to call from several threads."""
         with self._lock:
             self._done += amount
-            if self._bar is None and time.monotonic() > self._due and self._wanted():
+            if self._bar is None and time.monotonic() > self._due and self._should_show():
                 self._bar = self._start()
             if self._bar:
                 self._bar.update(self._bar.task_ids[0], completed=self._done)
 
-    def _wanted(self) -> bool:
+    def _should_show(self) -> bool:
         if self._shown is not None:
             return self._shown
         from multiprocessing import parent_process
 
-        # A worker would draw over its driver's bar.
+        # A worker would draw over the bar of the process that started it.
         return parent_process() is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
 
     def _start(self) -> "rich.progress.Progress":

@@ -43,7 +43,7 @@ _NAMING = frozenset(dis.opname[opcode] for opcode in dis.hasname)
 # Python fills these in, some of them lazily, and none changes what a class does.
 _CLASS_BOOKKEEPING = frozenset({
     "__module__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__static_attributes__",
-    "__annotations__", "__annotate_func__", "__annotations_cache__",
+    "__annotations__", "__annotate_func__", "__annotations_cache__", "__classdictcell__",
     "__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__", "_abc_impl",
 })  # fmt: skip
 
@@ -210,7 +210,10 @@ class _Reader:
             return kind, value.__wrapped__
         if inspect.isgetsetdescriptor(value):
             return kind, value.__name__
-        if isinstance(value, _LOCKS) or (kind is io.TextIOWrapper and (value.closed or value.writable())):
+        if isinstance(value, _LOCKS):
+            return (kind,)
+        if isinstance(value, io.TextIOWrapper) and (value.closed or value.writable()):  # a log, or standard output
+            self.found.texts.add(str(getattr(value, "name", "")) if not value.closed and value.readable() else "")
             return (kind,)
         return self._instance(value)
 
@@ -258,7 +261,9 @@ class _Reader:
         """An object is what pickle would rebuild it from, less a library's caches."""
         kind = type(value)
         if not (is_users := self._is_users(kind.__module__)):
-            if str(kind.__module__).startswith("numba.") and hasattr(value, "__wrapped__"):  # Its pickle has a random id.
+            if str(kind.__module__).startswith("numba.") and hasattr(
+                value, "__wrapped__"
+            ):  # Its pickle has a random id.
                 return kind, value.__wrapped__, getattr(value, "targetoptions", None), getattr(value, "types", None)
             # A library's own instances, such as scipy.stats.norm or NumPy's global generator
             for name, member in getattr(sys.modules.get(kind.__module__), "__dict__", {}).items():

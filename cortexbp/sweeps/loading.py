@@ -44,12 +44,13 @@ def load_store(folder: PathLike) -> "xr.Dataset":
         for key in sorted(store.keys()):
             with suppress(*DAMAGED):
                 cells[key] = store.read(key)
-        grid, keys = _layout_of_format_1(cells) if manifest["version"] == 1 else _layout(store.additions("grids"))
+        layout = None
+        with suppress(*DAMAGED):
+            layout = _layout_from_grids(store.additions("grids"))
+        grid, keys = layout or _layout_from_text(cells)
         changed = store.changed_input()
     except OSError as error:
         raise CortexBPError(f"cannot read the store {folder}: {error.strerror or error}") from error
-    except DAMAGED:
-        raise CortexBPError(f"the store {folder} is damaged: its grids can't be read") from None
     if changed:
         warnings.warn(f"{changed} has changed since the cells in {folder} were run", RuntimeWarning, stacklevel=2)
     records = {cell: cells[key][1] for cell, key in keys.items() if key in cells}
@@ -57,10 +58,10 @@ def load_store(folder: PathLike) -> "xr.Dataset":
     return dataset_of(grid, {cell: record for cell, record in records.items() if cell not in failures}, failures)
 
 
-def _layout(stored: list[list[dict[str, Any]]]) -> tuple[Grid, dict[int, str]]:
+def _layout_from_grids(stored: list[list[dict[str, Any]]]) -> tuple[Grid, dict[int, str]] | None:
     """One grid that spans all that were swept, and each cell's key. The latest grid's labels and order come first."""
     if not stored:
-        raise LookupError
+        return None
     axes, grids = [], [{axis["name"]: axis for axis in grid} for grid in reversed(stored)]
     for name in dict.fromkeys(name for grid in grids for name in grid):
         points: list[tuple[Any, str]] = []
@@ -80,8 +81,8 @@ def _layout(stored: list[list[dict[str, Any]]]) -> tuple[Grid, dict[int, str]]:
     return grid, {cell: grid.key(cell) for cell in range(grid.size)}
 
 
-def _layout_of_format_1(cells: dict[str, tuple[str, Record]]) -> tuple[Grid, dict[int, str]]:
-    """Format 1 kept no grid, so it is rebuilt from the text of each cell's arguments, with its labels sorted."""
+def _layout_from_text(cells: dict[str, tuple[str, Record]]) -> tuple[Grid, dict[int, str]]:
+    """A grid with sorted labels, from the text of each cell's arguments. Format 1 kept nothing else of it."""
     results = {name for _, record in cells.values() for name in record}
     parsed = {key: _parsed(text, results) for key, (text, _) in cells.items()}
     keys = sorted(parsed, key=lambda key: -len(parsed[key]))
@@ -102,7 +103,7 @@ def _layout_of_format_1(cells: dict[str, tuple[str, Record]]) -> tuple[Grid, dic
         variants.append(seen[point := tuple(column[at] for column in columns.values())])
         seen[point] += 1
     if any(variants):
-        columns["variant_"] = variants
+        columns["cell_variant"] = variants
     axes, numbers = [], [0] * len(keys)
     for name, column in columns.items():
         labels = sorted(set(column), key=lambda label: (isinstance(label, str), label != label, label))
@@ -142,7 +143,7 @@ def _literal(text: str) -> Any:
 
 
 def _text_arguments(key: str, labels: dict[str, str]) -> list[str]:
-    """The arguments that were text, though they may read as numbers. Only the cell's key can tell."""
+    """The arguments that were text, though they may read as numbers. Only a key of format 1 can tell."""
     readings = []
     for name, text in labels.items():
         value = _literal(text)

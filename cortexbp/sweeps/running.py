@@ -87,12 +87,12 @@ def sweep(
         _require_readable("the function", [fingerprint])
         _require_readable("the grid", cells.value_fingerprints)
         runner.store = Store.open(store, fingerprint, user_code)
-        runner.store.add_grid(cells)
     records, failures = _stored_records(runner), dict[int, Failure]()
     if missing := [cell for cell in range(cells.size) if cell not in records]:
         with ExitStack() as cleanup:
             bar = cleanup.enter_context(Progress("sweep", len(missing), progress))
             if runner.store:
+                runner.store.add_grid(cells)
                 cleanup.callback(runner.store.accept, function)
             executor = _executor(runner, fingerprint, jobs, client, cleanup)
             for batch in cleanup.enter_context(closing(run_cells(executor, missing))):

@@ -11,7 +11,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -113,11 +112,8 @@ class Store:
 
     def _add(self, kind: str, content: object, position: int = 0) -> None:
         """Each addition has its own file, so that workers and simultaneous sweeps need no lock."""
-        path = self.folder / kind / f"{hashed(json.dumps(content))}.json"
-        with suppress(OSError, *DAMAGED):
-            if "content" in json.loads(path.read_bytes()):
-                return
-        _write(path, {"position": position, "content": content})
+        if not (path := self.folder / kind / f"{hashed(json.dumps(content))}.json").exists():
+            _write(path, {"position": position, "content": content})
 
     def additions(self, kind: str) -> list[Any]:
         """The grids or the inputs, oldest first."""
@@ -193,10 +189,12 @@ def read_manifest(root: Path) -> dict[str, Any] | None:
 
 
 def _other_release(old: dict[str, Any], new: dict[str, Any]) -> str:
+    if old["version"] != VERSION:
+        return f"by cortexbp {old.get('cortexbp')}, which did not note what cells read"
     for program in ("cortexbp", "Python"):
         if old.get(program) != new[program]:
             return f"by {program} {old.get(program)}, and this is {new[program]}"
-    return "" if old["version"] == VERSION else f"by cortexbp {old['cortexbp']}, which did not note what cells read"
+    return ""
 
 
 def _json_files(folder: Path) -> list[str]:

@@ -30,6 +30,7 @@ def two_jobs():
 
 @pytest.fixture
 def dask(client):
+    client.wait_for_workers(2)  # An earlier test may have killed one.
     return {"client": client}
 
 

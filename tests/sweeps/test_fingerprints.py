@@ -79,7 +79,7 @@ triple, fixed = scaled(45), functools.partial(helper, shift=46)
 
 MORE = [
     np.frompyfunc(lambda x: x + 49, 1, 1),
-    functools.update_wrapper(functools.partial(helper, power=50), helper),
+    functools.update_wrapper(functools.partial(helper, power=54), helper),
     functools.cache(functools.partial(helper, 51)),
     np.vectorize(abs, otypes=[float]),
     functools.partialmethod(helper, 52),
@@ -111,7 +111,7 @@ def digest(function):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *((f"{number}", "99") for number in range(31, 54)),
+        *((f"{number}", "99") for number in (*range(31, 50), *range(51, 55))),
         ("2.5", "2.75"),
         ('"delta"', '"zeta"'),
         ("np.arange(5000.0)", "np.arange(5000.0) * (np.arange(5000) != 2500)"),

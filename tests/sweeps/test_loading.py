@@ -106,6 +106,12 @@ def test_a_damaged_cell_is_marked_and_left(tmp_path):
     assert cell.read_text() == "{"
 
 
+def test_cells_are_laid_out_although_their_grid_is_damaged(tmp_path):
+    result = cb.sweep(lambda n: {"y": n}, {"n": [1, 2]}, store=tmp_path)
+    next(tmp_path.glob("*/grids/*")).write_text("")
+    xr.testing.assert_identical(load_store(tmp_path), result)
+
+
 def test_what_is_no_store_is_refused(tmp_path):
     for folder, message in (
         (tmp_path, "not the store"),
