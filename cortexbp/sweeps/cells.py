@@ -49,8 +49,9 @@ class CellRunner:
         return BatchResult(cells, outcomes, time.monotonic() - start, self._take_inputs())
 
     def _outcome(self, cell: int, store: Store | None) -> Record | Failure:
+        key = self.grid.key(cell) if store else ""
         # A worker that died may have finished this cell first.
-        if store and (record := store.get(self.grid.key(cell))) is not None:
+        if store and (record := store.get(key)) is not None:
             return record
         arguments, tracker = self.grid.arguments(cell), self._tracker
         try:
@@ -62,7 +63,7 @@ class CellRunner:
             if store:
                 store.add_inputs(self._take_inputs())
         if store:
-            self.keep(cell, record)
+            store.put(key, self.grid.describe(cell), record)
         return record
 
     def _take_inputs(self) -> list[Input]:

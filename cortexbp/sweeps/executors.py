@@ -27,6 +27,8 @@ _DIED = Failure("its worker died each time; it may have run out of memory, or cr
 
 
 class Executor(Protocol):
+    """A place to run batches, with its present number of workers."""
+
     workers: int
 
     def run(self, batches: Batches) -> Results:
@@ -65,10 +67,13 @@ def run_cells(executor: Executor, cells: Sequence[int]) -> Results:
 
 
 def _alone(executor: Executor, cell: int) -> Iterator[BatchResult]:
+    """Run one cell with no other beside it, so that a death is its own."""
     yield from list(executor.run(iter([[cell]]))) or [BatchResult([cell], {cell: _DIED}, 0.0)]
 
 
 class InProcess:
+    """Runs batches one after another, in the calling process."""
+
     workers = 1
 
     def __init__(self, runner: CellRunner) -> None:
@@ -79,6 +84,8 @@ class InProcess:
 
 
 class LocalWorkers:
+    """Runs batches on joblib's processes, which share this machine's cores."""
+
     def __init__(self, runner: CellRunner, modules: Collection[str], workers: int) -> None:
         from cortexbp.sweeps.workers import environment_digest, serialise  # Only workers need cloudpickle.
 
@@ -113,6 +120,8 @@ class LocalWorkers:
 
 
 class DaskWorkers:
+    """Runs batches on a Dask cluster, with two in hand for each of its threads."""
+
     def __init__(self, runner: CellRunner, modules: Collection[str], client: Any) -> None:
         from cortexbp.sweeps.workers import serialise
 

@@ -48,7 +48,9 @@ def record_of(returned: object, arguments: Collection[str]) -> Record:
     record: Record = {}
     coordinates: Record = {}
     for name, value in returned.items():
-        if _is_missing(value) or type(value) in (bool, float, str):
+        if type(value) in (np.float64, np.int64, np.bool_):
+            value = value.item()
+        if _is_missing(value) or type(value) in (bool, float, str) or (type(value) is int and abs(value) < 2**63):
             record[name] = None if _is_missing(value) else value
             continue
         if reasons := _why_approximate(value):

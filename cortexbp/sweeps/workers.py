@@ -90,6 +90,8 @@ def serialise(runner: CellRunner, modules: Collection[str]) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also sends the user's memoised functions by value, and cached numba functions by name."""
+
     def __init__(self, modules: Collection[str]) -> None:
         self._buffer, self._modules = io.BytesIO(), modules
         super().__init__(self._buffer)
