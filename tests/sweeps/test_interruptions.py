@@ -88,6 +88,7 @@ def test_a_killed_worker_costs_only_the_cells_in_hand(workers, tmp_path):
     assert 60 <= len((tmp_path / "log").read_text().split()) <= 61
 
 
+@pytest.mark.filterwarnings("ignore:.*some cells read")  # `fatal` lists the folder that it writes to.
 def test_a_cell_that_always_kills_its_worker_fails_alone(workers, tmp_path):
     if client := workers.get("client"):  # Otherwise Dask itself tries each batch four times.
         client.cluster.scheduler.allowed_failures = 0
