@@ -30,12 +30,13 @@ def two_jobs():
 
 @pytest.fixture
 def dask(client):
+    client.wait_for_workers(2)  # An earlier test may have killed one.
     return {"client": client}
 
 
 @pytest.fixture(params=["two_jobs", "dask"])
 def workers(request):
-    """Options for each engine that has worker processes."""
+    """Options for each kind of worker process."""
     return request.getfixturevalue(request.param)
 
 
