@@ -137,7 +137,7 @@ def experiment_of(
 
 
 def _initial(circuit: Circuit, initial: Any, trials: int, of_messages: bool) -> Floats | str:
-    """The word "random", or rates (trials or 1, units): of the messages, or of the beliefs for an engine that has none."""
+    """The word "random", or rates (trials or 1, units): of the messages, or else of the beliefs."""
     if isinstance(initial, str):
         return checks.one_of("initial", initial, ("random",))
     kind, units = (

@@ -1,6 +1,6 @@
 """Compiling with numba: decorators for kernels, their disk cache, and the check for floats out of range.
 
-Every private interface of numba that caching and compiling need is used here, and nowhere else.
+Every private interface of numba is used or imported here, and nowhere else.
 """
 
 import hashlib
@@ -17,11 +17,17 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from filelock import FileLock
+from numba.core import cgutils as cgutils
 from numba.core import event, serialize
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typeconv import Conversion as Conversion
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Code that allocates nothing can do without numba's reference counting, which is slow in inner loops.
+NO_ALLOCATION: dict[str, Any] = {"_nrt": False}
+# Code that only kernels call needs no way in from Python.
+INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _NOTICE = "cortexbp: compiling kernels for this machine; they are kept for later runs"
 _LONGEST_WAIT_SECONDS = 120  # The process that holds a lock may have been suspended.
 
@@ -42,8 +48,7 @@ def kernel(function: Function, **options: Any) -> Function:
 
 def helper(function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **wrappers, **options))
+    return cast(Function, numba.njit(function, **INTERNAL, **options))
 
 
 def within_range(call: Callable[[], object]) -> bool:

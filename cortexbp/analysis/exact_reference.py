@@ -1,5 +1,6 @@
 """The exact posterior that follows a run's protocol."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +88,7 @@ class Reference:
         run, (values, impossible) = self._run, self.recorded
         populations = 2 * run.circuit.wiring.edges + np.arange(len(run.model.variables))
         recording = Recording(run.circuit, populations, run.recorded().times, values)
-        traces = recording.to_xarray(run.evidence, np.zeros(len(values), dtype=bool))
+        traces = recording.to_xarray(replace(run.beliefs, impossible=np.zeros(len(values), dtype=bool), approximate=""))
         # A trial may be impossible for only part of the time.
         marks = (("trial", "time"), impossible) if run.evidence.batch else ("time", impossible[0])
         return traces.assign_coords(impossible=marks)

@@ -16,6 +16,7 @@ from cortexbp.analysis.jacobian import Linearised, check_smooth, linearise
 from cortexbp.circuit import Circuit, Delay
 from cortexbp.engines.rate import Continuous, Schedule, Sync, TwoPass
 from cortexbp.engines.rate.orders import inward_and_outward
+from cortexbp.engines.rate.schedules import DEFAULT_TAU
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.results import Run
 from cortexbp.run.status import CONVERGED

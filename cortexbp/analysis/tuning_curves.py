@@ -91,9 +91,9 @@ def contrast_curve(
         raise CortexBPError("a contrast curve needs at least one contrast")
     strengths = [checks.number("a contrast", level, least=0, most=1) for level in levels]
     stimulus = Stimulus(single_trial(model, evidence, "the stimulus"), 0, len(levels), strength=strengths)
-    [(positions, _, units, likelihoods)] = stimulus.sampled(model, np.arange(len(levels), dtype=float))
+    [given] = stimulus.sampled(model, np.arange(len(levels), dtype=float))
     shown = np.ones((len(levels), model.variables.units))
-    shown[np.ix_(positions, units)] = likelihoods[:, 0]
+    shown[np.ix_(given.at, given.units)] = stimulus.combined(model, np.ones(1), given)[:, 0]
     return _curve(circuit, shown, population, "contrast", levels, background, repeats, ideal, options)
 
 

@@ -44,11 +44,7 @@ class BayesNet(FactorGraph):
     """
 
     def __init__(
-        self,
-        variables: Mapping[str, States],
-        cpts: Iterable[CPT | NoisyMax | NoisyOr | Or],
-        *,
-        name: str = "",
+        self, variables: Mapping[str, States], cpts: Iterable[CPT | NoisyMax | NoisyOr | Or], *, name: str = ""
     ) -> None:
         self.name, self.variables = name, as_variables(variables)
         tables, gates, places = [], [], {}

@@ -85,10 +85,7 @@ class Gate:
             (left, left_effect), (right, right_effect) = queue[2 * pair : 2 * pair + 2]
             last = pair == len(self.effects) - 2
             child = self.scope[-1] if last else first_relay + pair
-            yield (
-                (left, right, child),
-                self._joint(self.leak if last else absent, (left_effect, right_effect)),
-            )
+            yield ((left, right, child), self._joint(self.leak if last else absent, (left_effect, right_effect)))
             queue.append((child, copy))
 
 

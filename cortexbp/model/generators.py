@@ -176,13 +176,7 @@ def random_graph(
 
 
 def diagnostic(
-    diseases: int,
-    findings: int,
-    parents: int | None = None,
-    *,
-    prior: float = 0.05,
-    leak: float = 0.01,
-    seed: int = 0,
+    diseases: int, findings: int, parents: int | None = None, *, prior: float = 0.05, leak: float = 0.01, seed: int = 0
 ) -> BayesNet:
     """A two-layer network like QMR: each finding f0, f1, ... is a noisy-OR of some diseases d0, d1, ...
 
@@ -238,11 +232,7 @@ def _rows(name: str, given: ArrayLike | None, count: int, shape: tuple[int, ...]
 
 
 def _chain_blocks(
-    length: int,
-    states: int,
-    initial: ArrayLike | None,
-    transition: ArrayLike | None,
-    rng: np.random.Generator,
+    length: int, states: int, initial: ArrayLike | None, transition: ArrayLike | None, rng: np.random.Generator
 ) -> list[tuple[ArrayLike, ArrayLike]]:
     links = np.arange(length - 1)[:, None] + [0, 1]
     return [

@@ -16,19 +16,7 @@ from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError
 from cortexbp.model.variables import Name
 from cortexbp.plot.network import FONT, MOST_LINKS, Drawing, Network, arrow_head, rounded, text_width
-from cortexbp.plot.style import (
-    BLACK,
-    BLUE,
-    GREY,
-    VERMILION,
-    WEIGHTS,
-    Where,
-    expect,
-    finished,
-    label,
-    panels,
-    title,
-)
+from cortexbp.plot.style import BLACK, BLUE, GREY, VERMILION, WEIGHTS, Where, expect, finished, label, panels, title
 from cortexbp.results import Run
 
 _UNIT = 0.09  # Inches across one unit.

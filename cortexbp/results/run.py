@@ -65,7 +65,7 @@ class Run:
 
     @cached_property
     def uncertainty(self) -> Beliefs | None:
-        """For a stochastic engine, each belief's standard error. It covers sampling noise, and no bias or loop error."""
+        """For a stochastic engine, each belief's standard error. It covers noise, and not bias or loop error."""
         errors = self.per_trial("uncertainty")
         return None if errors is None else Beliefs(self.evidence, errors, self.impossible)
 

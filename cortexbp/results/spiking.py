@@ -69,7 +69,9 @@ class SpikingRun(Run):
         )
         values[self.impossible] = np.nan
         shown = self._shown
-        return Recording(self.circuit, shown, stops * neurons.dt, values[..., : decoder.offsets[len(shown)]])
+        return Recording(
+            self.circuit, shown, stops.astype(float) * neurons.dt, values[..., : decoder.offsets[len(shown)]]
+        )
 
     @property
     def _shown(self) -> Ints:

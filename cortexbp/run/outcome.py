@@ -253,4 +253,4 @@ class Simulated(Outcome):
 def _joined(parts: Iterable[Any]) -> NDArray[Any]:
     """Blocks' arrays along their axis of trials, with no copy if there is one block."""
     listed = list(parts)
-    return listed[0] if len(listed) == 1 else np.concatenate(listed)  # type: ignore[no-any-return]
+    return listed[0] if len(listed) == 1 else np.concatenate(listed)

@@ -112,7 +112,7 @@ class Recording:
                 shape = (*self.values.shape[:2], int(chosen.sum()), int(sizes[chosen].max()))
                 require_room(shape[0], shape[1] / _COPIES, shape[2] * shape[3])
                 values = self.values if chosen.all() else self.values[..., per_unit(chosen, self.offsets)]
-                values = padded(values, offsets_of(sizes[chosen]), copy=impossible.any())
+                values = padded(values, offsets_of(sizes[chosen]), copy=bool(impossible.any()))
                 values[impossible] = np.nan
                 data[name] = (("trial", "time", rows, columns), values)
                 populations = self.populations[chosen]

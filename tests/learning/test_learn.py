@@ -292,7 +292,7 @@ def test_the_bar_shows(monkeypatch, capsys):
         ({"data": pd.DataFrame()}, "at least one row"),
         ({"data": {"a": [0, 1]}}, "DataFrame.*not this dict"),
         ({"data": [[0], [1]]}, "data must be .* a column named for each variable"),
-        ({"data": pd.DataFrame({"a": [0], "A": [1]})}, "unknown variable 'A'. Did you mean 'a'.*drop it"),
+        ({"data": pd.DataFrame({"a": [0], "A": [1]})}, "the columns 'a' and 'A' are both 'a'"),
         ({"data": pd.DataFrame({"id": ["p", "q"], "a": [0, 7]})}, "trial q.*no state '7'"),
         ({"clusters": "no"}, "clusters must be"),
         ({"data": [{"a": 0}, {"a": 7}]}, "trial 1.*no state '7'"),

@@ -58,10 +58,7 @@ def test_a_model_keeps_its_own_copy():
 
 def test_a_shared_table_is_stored_once_and_counts_each_time():
     table = np.array([1.0, 3.0])
-    for model in (
-        cb.FactorGraph({"0": 2}, [("0", table)] * 3),
-        cb.FactorGraph.from_arrays([2], [([[0]] * 3, table)]),
-    ):
+    for model in (cb.FactorGraph({"0": 2}, [("0", table)] * 3), cb.FactorGraph.from_arrays([2], [([[0]] * 3, table)])):
         assert sum(block.tables.size for block in model.blocks) == 2
         assert enumerate_model(model).joint.tolist() == [1, 27]
         assert model.log_score({0: 1}) == pytest.approx(math.log(27))

@@ -14,7 +14,8 @@ from cortexbp.circuit.clusters.budget import best_within, graph_within
 from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, Contradiction, junction_forest
 from cortexbp.circuit.clusters.feasible import ADVICE, MOST_JOINT_STATES, Supports
 from cortexbp.circuit.plain import plain_wiring
-from cortexbp.circuit.wiring import Size, Wiring, loop_count
+from cortexbp.circuit.wiring import Size, Wiring
+from cortexbp.circuit.wiring import loop_count as loop_count
 from cortexbp.errors import TooLarge
 from cortexbp.exact.order import JunctionTree, junction_tree
 from cortexbp.model import BayesNet, FactorGraph

@@ -58,7 +58,7 @@ class Chunks:
     def advance(self, arrays: KernelArrays, limits: KernelLimits) -> bool:
         """One chunk. Says whether the limits were reached, or raises FloatingPointError if a float left its range."""
         # Compile first, so that the compiler's own arithmetic is not mistaken for underflow.
-        variant = type(arrays.schedule), self._numbers, arrays.effects is None, arrays.work.graph.weights.ndim
+        variant: Any = type(arrays.schedule), self._numbers, arrays.effects is None, arrays.work.graph.weights.ndim
         self._setup.circuit.cached(variant, lambda: advance(arrays, limits._replace(steps=0, begin=False)))
         steps, helpers, clock = self._steps, self._helpers(arrays, limits), arrays.work.clock
         if helpers and not self._sharing:

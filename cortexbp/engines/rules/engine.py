@@ -50,7 +50,7 @@ class RuleEngine(SteppedEngine):
         step = self.experiment.rule.sweep_time
         if not (lag := np.rint(np.minimum(self.windows[0].effects.delay / step, 1e15)).astype(np.int64)).any():
             raise CortexBPError(f"every delay is under half of the {step:g} s step; give a smaller sweep_time")
-        return lag
+        return np.asarray(lag)
 
     def _prepared(self, window: Window) -> Any:
         """What the rule's `prepare` made of the weights in force."""

@@ -164,6 +164,6 @@ def _tables_by_port(model: FactorGraph, wiring: Wiring) -> dict[int, Floats]:
         for position, block in enumerate(model.blocks)
     }
     for group in wiring.groups:
-        entries = slice(None), row_of[group.factors][:, None], *group.branches.T
+        entries: Any = slice(None), row_of[group.factors][:, None], *group.branches.T
         tables[block_of[group.factors[0]]][entries] = group.all_weights
     return tables

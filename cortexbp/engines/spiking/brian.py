@@ -37,7 +37,7 @@ def _imported() -> Any:
     def set_unless_importing(*arguments: Any) -> Any:
         return None if threading.get_ident() == importer else set_handler(*arguments)
 
-    signal.signal = set_unless_importing
+    signal.signal = set_unless_importing  # type: ignore[assignment]
     try:
         return import_module("brian2")
     finally:

@@ -100,7 +100,7 @@ class Decoder:
             parts.append(
                 np.where(scales > 0, totals / np.maximum(scales, 1e-9) / self.neurons.dt, self.neurons.baseline)
             )
-        return np.concatenate(parts, axis=1).T
+        return np.asarray(np.concatenate(parts, axis=1).T)
 
     def probabilities(self, train: Train, starts: Ints, stops: Ints) -> Floats:
         """The code, inverted. A window without spikes is flat."""

@@ -180,8 +180,7 @@ class SpikingEngine(Engine[SpikingState]):
             return
         changes = np.rint(np.append(segment.window.start, timeline.times) / neurons.dt)
         # Ctrl-C waits for the end of a step. Otherwise Python could drop it inside one of Brian2's finalisers.
-        with for_circuits(), deferred_interrupt() as pressed:
-            network = self.network(state)
+        with for_circuits(), deferred_interrupt((network := self.network(state)).network.stop) as pressed:
             self._live = None  # until the network is known to be whole again
 
             def keep_going(step: int) -> bool:
@@ -215,7 +214,7 @@ class SpikingEngine(Engine[SpikingState]):
         return Reading(np.array(beliefs)[:, :units], state.time * possible, uncertainty=uncertainty)
 
     def settled(self, state: SpikingState, reading: Reading, tol: float) -> Bools:
-        settled = np.array([readout.steady for readout in self._readouts(state)]) & (state.since == np.inf)
+        settled: Bools = np.array([readout.steady for readout in self._readouts(state)]) & (state.since == np.inf)
         if state.snapshot is None or reading.uncertainty is None or not settled.any():
             return settled
         window = self.windows.after(state.snapshot.window_start)
@@ -236,7 +235,7 @@ class SpikingEngine(Engine[SpikingState]):
         return settled
 
     def periods(self, state: SpikingState, unsettled: Bools) -> Floats:
-        return np.array([readout.period for readout in self._readouts(state)]) * unsettled
+        return np.where(unsettled, [readout.period for readout in self._readouts(state)], 0.0)
 
     @property
     def frame_time(self) -> float:

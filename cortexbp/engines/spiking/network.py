@@ -12,7 +12,7 @@ from cortexbp.engines.spiking.groups import Groups, NetworkPlan
 from cortexbp.run.timeline import Timeline
 from cortexbp.run.windows import Window
 
-_REPORT_SECONDS = 0.01  # of wall-clock time, between looks at Ctrl-C
+_REPORT_SECONDS = 0.1  # of wall-clock time
 
 
 class Snapshot(NamedTuple):
@@ -51,7 +51,7 @@ class BlockNetwork:
                 self._restore(snapshot)
 
     def _delayed(self) -> list[str]:
-        axons = [name for name in ("axons", "inhibitory_axons") if name in self.named]
+        axons: list[str] = [name for name in ("axons", "inhibitory_axons") if name in self.named]
         return axons if self._plan.dendrites.trace_delay.any() else []
 
     def snapshot(self) -> Snapshot:

@@ -114,5 +114,5 @@ def unbiased(
     outcome = Simulated(driver.start(rates))
     allowed = np.minimum(_SMALL_BIAS + _AGREEMENT * errors.max(axis=1), _LARGEST_ERROR)
     return np.asarray(
-        (outcome.array("status") == CONVERGED) & (np.abs(outcome.array("beliefs") - beliefs).max(axis=1) <= allowed)
+        (outcome.array("status") == CONVERGED) & (np.abs(outcome.beliefs.flat - beliefs).max(axis=1) <= allowed)
     )

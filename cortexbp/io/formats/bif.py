@@ -24,8 +24,7 @@ _BLOCK = re.compile(r"[\s;]*+(network|variable|probability)\b([^{}]*+)\{((?:[^{}
 _PROPERTY = r"property\b(?:[^;\n]++|\n\s*+(?!type\s|property\b|table\s|default\s|\())*+"
 _PROPERTIES = rf"(?:[\s;]++|{_PROPERTY})*+"
 _TYPE = re.compile(
-    rf"{_PROPERTIES}type\s++(\w++)(?:\s*+\[\s*+(\d{{1,9}})\s*+\]\s*+\{{([^{{}}]*+)\}}{_PROPERTIES}\Z)?",
-    re.IGNORECASE,
+    rf"{_PROPERTIES}type\s++(\w++)(?:\s*+\[\s*+(\d{{1,9}})\s*+\]\s*+\{{([^{{}}]*+)\}}{_PROPERTIES}\Z)?", re.IGNORECASE
 )
 _WRITABLE = r'[^"\n\r]+'
 _PROPERTY_STATEMENT = re.compile(rf"(?:\A|(?<=[;\n]))[ \t]*+{_PROPERTY}", re.IGNORECASE)

@@ -44,10 +44,7 @@ def suffix_of(path: PathLike, known: Collection[str], kind: str) -> str:
 
 def read_bytes(path: PathLike) -> bytes:
     try:
-        with (
-            as_path(path).open("rb") as raw,
-            gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw as file,
-        ):
+        with as_path(path).open("rb") as raw, gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw as file:
             data = file.read(MOST_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise CortexBPError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None

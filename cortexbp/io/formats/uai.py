@@ -66,11 +66,7 @@ def _blocks(stream: NumberStream, variables: Variables) -> tuple[list[Block], In
     stream.need(starts[-1], "the end of its tables")
     stream.finish(starts[-1], "the last table")
     return [
-        Block(
-            scopes,
-            stream.values[starts[ids, None] + 1 + np.arange(math.prod(shape))].reshape(-1, *shape),
-            ids,
-        )
+        Block(scopes, stream.values[starts[ids, None] + 1 + np.arange(math.prod(shape))].reshape(-1, *shape), ids)
         for ids, scopes, shape in groups
     ], starts
 

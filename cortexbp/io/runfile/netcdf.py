@@ -51,8 +51,8 @@ def write(outcome: Outcome, summary: str, path: PathLike) -> None:
     # HDF5 can crash the process when a write fails, and loses a Ctrl-C that comes while it calls back into Python.
     with deferred_interrupt():
         contents = io.BytesIO()
-        root.to_netcdf(contents, engine="h5netcdf")  # type: ignore[call-overload]
-        group.to_netcdf(contents, mode="a", group=_GROUP, engine="h5netcdf")  # type: ignore[call-overload]
+        root.to_netcdf(contents, engine="h5netcdf")
+        group.to_netcdf(contents, mode="a", group=_GROUP, engine="h5netcdf")
     with replacing(path) as temporary:
         temporary.write_bytes(contents.getbuffer())
 

@@ -34,7 +34,7 @@ class StandIn(Perturbation, Dynamics):
             f"give it again, as in cb.rerun(run, {self.argument}=...)"
         )
 
-    apply = engine = timeline = _missing
+    apply = engine = timeline = _missing  # type: ignore[assignment]
 
     @property
     def supports(self) -> Support:

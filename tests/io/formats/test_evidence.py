@@ -11,11 +11,7 @@ from cortexbp.io.formats import sheets, source
 MODEL = cb.FactorGraph({"Rain": ["no", "yes"], "Wet grass": ["dry", "damp", "très"], "Dose": ["0.5", "1", "2"]})
 NUMBERED = cb.FactorGraph.from_arrays([2, 3, 2, 2], [])
 CLEAN = "Rain,Wet grass,Dose\nyes,très,1\n,dry,0.5\nno,,\n"
-TRIALS = [
-    {"Rain": "yes", "Wet grass": "très", "Dose": "1"},
-    {"Wet grass": "dry", "Dose": "0.5"},
-    {"Rain": "no"},
-]
+TRIALS = [{"Rain": "yes", "Wet grass": "très", "Dose": "1"}, {"Wet grass": "dry", "Dose": "0.5"}, {"Rain": "no"}]
 
 
 def trials(evidence):

@@ -27,13 +27,7 @@ def mutated(data, rng):
         at, other = rng.randrange(len(pieces) + 1), rng.randrange(len(pieces) + 1)
         span = slice(at, at + rng.choice([0, 1, 1, 1, 5, 40, len(pieces)]))
         pieces[span] = rng.choice(
-            [
-                [],
-                [rng.choice(WORDS)],
-                [rng.choice(WORDS)],
-                pieces[other : other + 1],
-                pieces[other : other + 30],
-            ]
+            [[], [rng.choice(WORDS)], [rng.choice(WORDS)], pieces[other : other + 1], pieces[other : other + 30]]
         )
     return b"".join(pieces)
 
@@ -60,10 +54,7 @@ def variants_of(data, rounds=ROUNDS):
 def test_models(lopsided, tmp_path, suffix):
     cpts = [cb.CPT(name, lopsided.parents(name), lopsided.cpt(name).round(3)) for name in lopsided.variables]
     gate = cb.NoisyOr("e", {"b": 0.5, "c": 0.25}, leak=0.125)
-    cb.write(
-        cb.BayesNet({**lopsided.variables, "e": ["yes", "no"]}, [*cpts, gate]),
-        path := tmp_path / f"a{suffix}",
-    )
+    cb.write(cb.BayesNet({**lopsided.variables, "e": ["yes", "no"]}, [*cpts, gate]), path := tmp_path / f"a{suffix}")
     fuzz(path, variants_of(path.read_bytes()), cb.read)
 
 

@@ -153,14 +153,7 @@ def test_networkx_graphs(lopsided):
     assert graph.nodes["b"]["states"] == ("b0", "b1")
     assert cb.to_networkx(lopsided, factors=True).number_of_edges() == 1 + 2 + 3 + 4
     bipartite = cb.to_networkx(ODD)
-    assert nx.to_dict_of_lists(bipartite) == {
-        "a": [0, 1],
-        "b": [0, 1],
-        "lone": [],
-        0: ["a", "b"],
-        1: ["b", "a"],
-        2: [],
-    }
+    assert nx.to_dict_of_lists(bipartite) == {"a": [0, 1], "b": [0, 1], "lone": [], 0: ["a", "b"], 1: ["b", "a"], 2: []}
     assert list(cb.to_networkx(cb.MarkovNet(ODD.variables, ODD.factors)).edges) == [("a", "b")]
 
 

@@ -48,16 +48,7 @@ def test_uai_results(tmp_path):
 
 def test_a_batch_opens_with_its_number_of_trials(tmp_path):
     assert written(cb.exact(MODEL, BATCH), tmp_path / "a.PR") == pytest.approx(["PR", 3, 1, math.log10(3), -math.inf])
-    assert written(cb.exact(MODEL, [{}, {"b": "u"}], "max"), tmp_path / "a.MAP") == [
-        "MAP",
-        2,
-        2,
-        1,
-        1,
-        2,
-        1,
-        0,
-    ]
+    assert written(cb.exact(MODEL, [{}, {"b": "u"}], "max"), tmp_path / "a.MAP") == ["MAP", 2, 2, 1, 1, 2, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -37,11 +37,7 @@ def test_networks_keep_every_digit(suffix, seed):
 @pytest.mark.parametrize("suffix", NAMED)
 def test_names_and_their_order_are_kept(lopsided, suffix):
     again = round_trip(lopsided, f"{suffix}.gz")
-    assert (again.name, again.variables, contents(again)) == (
-        "lopsided",
-        lopsided.variables,
-        contents(lopsided),
-    )
+    assert (again.name, again.variables, contents(again)) == ("lopsided", lopsided.variables, contents(lopsided))
 
 
 @pytest.mark.parametrize("suffix", NUMBERED)
@@ -74,23 +70,7 @@ def pair(parent, states):
 
 @pytest.mark.parametrize("suffix", NAMED)
 def test_awkward_states_are_kept(suffix):
-    states = [
-        "a b",
-        " pad ",
-        "<5",
-        "a,b",
-        "(1;2]",
-        "{x}",
-        "50%",
-        "a//b",
-        "/*",
-        "&amp;",
-        "é中",
-        "a|b",
-        "a\\",
-        "'",
-        "=",
-    ]
+    states = ["a b", " pad ", "<5", "a,b", "(1;2]", "{x}", "50%", "a//b", "/*", "&amp;", "é中", "a|b", "a\\", "'", "="]
     assert round_trip(pair("property", states), suffix).variables["child"] == tuple(states)
 
 

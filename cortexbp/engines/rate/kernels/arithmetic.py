@@ -4,9 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from cortexbp._util.compiling import cgutils
 from cortexbp.engines.rate.kernels.decorators import Number, Pointer, Real, implement, inline
 from cortexbp.engines.rate.kernels.extended_float import extended, extended_power, promote, to_float
 from cortexbp.engines.rate.kernels.simd import LANES, lanes

@@ -5,19 +5,16 @@ from typing import Any
 
 from numba.extending import overload
 
-from cortexbp._util.compiling import Function
+from cortexbp._util.compiling import INTERNAL, NO_ALLOCATION, Function
 
 Number = Any  # a float, Lanes or Extended
 Real = Any  # a float or Lanes: one plain float for each lane
 Pointer = Any  # see `pointers`
 
-# Kernels allocate nothing, so they do without numba's reference counting, which is slow in inner loops.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-
 
 def implement(function: Any, choose: Callable[..., Any], inlined: bool = True) -> None:
     """In kernels, `function` stands for whatever `choose` returns for the types of its arguments."""
-    overload(function, strict=False, jit_options={**_OPTIONS, "forceinline": inlined})(choose)
+    overload(function, strict=False, jit_options={**NO_ALLOCATION, **INTERNAL, "forceinline": inlined})(choose)
 
 
 def routine(function: Function) -> Function:

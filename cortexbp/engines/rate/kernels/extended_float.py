@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.imputils import lower_cast
-from numba.extending import intrinsic, make_attribute_wrapper, models, register_model
+from numba.extending import intrinsic, lower_cast, make_attribute_wrapper, models, register_model
 from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Floats, log
+from cortexbp._util.compiling import cgutils
 from cortexbp.engines.rate.kernels.decorators import Number, implement, inline
 from cortexbp.engines.rate.kernels.simd import PLAIN, AboveFloat
 
@@ -44,9 +44,7 @@ make_attribute_wrapper(ExtendedType, "exponent", "exponent")
 
 def _pair(context: Any, mantissa: Any, exponent: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = context.make_helper(builder, extended)
-        value.mantissa, value.exponent = args
-        return value._getvalue()
+        return cgutils.make_anonymous_struct(builder, args)
 
     return extended(types.float64, types.float64), emit
 

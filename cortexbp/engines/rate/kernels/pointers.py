@@ -9,9 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from cortexbp._util.compiling import cgutils
 from cortexbp.engines.rate.kernels.decorators import Pointer, Real, implement
 from cortexbp.engines.rate.kernels.extended_float import extended
 from cortexbp.engines.rate.kernels.simd import LANES, VECTOR, greatest, lane, lanes

@@ -5,9 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.imputils import lower_cast
-from numba.core.typeconv import Conversion
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
+
+from cortexbp._util.compiling import Conversion
 
 LANES = 16
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from cortexbp._util.compiling import kernel
+from cortexbp._util.compiling import NO_ALLOCATION, kernel
 from cortexbp.engines.rate.kernels.arithmetic import larger
 from cortexbp.engines.rate.kernels.cavities import finish_cavities, update_all_cavities, update_cavities
 from cortexbp.engines.rate.kernels.decorators import Pointer, inline, routine
@@ -61,7 +61,7 @@ def _take_pieces(work_queue: Pointer, work: Workspace, effects: PerturbationArra
         phase, piece = claim(work_queue, leader)
 
 
-@partial(kernel, _nrt=False)
+@partial(kernel, **NO_ALLOCATION)
 def help_with_sweeps(arrays: KernelArrays) -> None:
     """Take pieces of the leader's sweeps until the queue is closed. `arrays.work` has this thread's own scratch."""
     schedule, work, effects, _, _ = pointers(arrays)

@@ -1,4 +1,4 @@
-"""A queue in shared memory from which threads claim the pieces of a phase of work, with no lock and no return to Python.
+"""A shared queue from which threads claim the pieces of a phase of work, with no lock and no return to Python.
 
 The leader opens a phase and takes pieces from the front, and helpers take them from the back, so that each core
 tends to keep its own data. The leader never waits for a helper that has not claimed anything.
