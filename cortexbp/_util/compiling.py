@@ -46,6 +46,11 @@ def kernel(function: Function, **options: Any) -> Function:
     return cast(Function, compiled)
 
 
+def bare_kernel(function: Function) -> Function:
+    """A `kernel` that allocates nothing."""
+    return kernel(function, **NO_ALLOCATION)
+
+
 def helper(function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, numba.njit(function, **INTERNAL, **options))

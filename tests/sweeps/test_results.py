@@ -228,7 +228,7 @@ def test_runs_and_beliefs_say_when_they_are_approximate():
 
     def cell(model):
         run = simulated(model)
-        beliefs = replace(run.beliefs, _why_approximate=lambda: run.approximate)
+        beliefs = replace(run.beliefs, approximate=run.approximate)
         return {"run": run, "beliefs": beliefs, "runs": [run, run]}
 
     assert (reason := simulated("asia").approximate)

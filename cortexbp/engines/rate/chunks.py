@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 from cortexbp._util.compiling import within_range
 from cortexbp.engines.rate.kernels.main_loop import advance
@@ -82,7 +83,7 @@ class Chunks:
             seconds = time.perf_counter() - started + 1e-6
             self._steps = max(1, min(int(steps * min(_CHUNK_SECONDS / seconds, 3)), 10**7))
             self._note_pace(seconds / max(int(clock["sweeps"][0]) - sweeps, 1), helpers, kept_up)
-        return done[0]
+        return bool(done[0])
 
 
 def _with_helpers(call: Callable[[], object], arrays: KernelArrays, helpers: int) -> tuple[bool, bool]:

@@ -1,10 +1,9 @@
 """The main loop, which every schedule shares: the clock, evidence, recording and the test of convergence."""
 
 import math
-from functools import partial
 from typing import Any
 
-from cortexbp._util.compiling import NO_ALLOCATION, kernel
+from cortexbp._util.compiling import bare_kernel
 from cortexbp.circuit.effects import FAINT
 from cortexbp.engines.rate.kernels.arithmetic import if_less, larger, normalise_exactly, real
 from cortexbp.engines.rate.kernels.cavities import update_all_cavities
@@ -142,7 +141,7 @@ def _stop_settled(work: Workspace, tol: float, memory: float) -> None:
     totals[ACTIVE] *= 1.0 - whole_trial(incoming, totals[IMPOSSIBLE])
 
 
-@partial(kernel, **NO_ALLOCATION)
+@bare_kernel
 def advance(arrays: KernelArrays, limits: KernelLimits) -> bool:
     """Run until the limits are reached (True), or until it is time to return to Python (False).
 

@@ -1,9 +1,8 @@
 """Every message at once: `Sync`, and `Continuous` with damping = exp(-dt / tau)."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
-from cortexbp._util.compiling import NO_ALLOCATION, kernel
+from cortexbp._util.compiling import bare_kernel
 from cortexbp.engines.rate.kernels.arithmetic import larger
 from cortexbp.engines.rate.kernels.cavities import finish_cavities, update_all_cavities, update_cavities
 from cortexbp.engines.rate.kernels.decorators import Pointer, inline, routine
@@ -61,7 +60,7 @@ def _take_pieces(work_queue: Pointer, work: Workspace, effects: PerturbationArra
         phase, piece = claim(work_queue, leader)
 
 
-@partial(kernel, **NO_ALLOCATION)
+@bare_kernel
 def help_with_sweeps(arrays: KernelArrays) -> None:
     """Take pieces of the leader's sweeps until the queue is closed. `arrays.work` has this thread's own scratch."""
     schedule, work, effects, _, _ = pointers(arrays)
