@@ -33,7 +33,14 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Circuit:
-    """Made by `wire`. It never changes, and one circuit answers every query."""
+    """Made by `wire`. It never changes, and one circuit answers every query.
+
+    It is made of `populations` of rate units and the `projections` between them, whose weights are the model's tables.
+
+    >>> import cortexbp as cb
+    >>> cb.wire(cb.examples.sprinkler()).size
+    Size(populations=14, units=28, weights=32)
+    """
 
     model: FactorGraph
     naming: Naming
@@ -43,14 +50,17 @@ class Circuit:
 
     @property
     def wiring(self) -> Wiring:
+        """The circuit as arrays, which is what the engines read."""
         return self.naming.wiring
 
     @property
     def clusters(self) -> bool:
+        """Whether it was wired with clusters or a budget."""
         return self.naming.clustered
 
     @cached_property
     def populations(self) -> Parts[Population]:
+        """Every `Population`, by name."""
         return Parts(self.naming, Population)
 
     @cached_property
@@ -60,10 +70,12 @@ class Circuit:
 
     @property
     def size(self) -> Size:
+        """The counts of populations, units and weights."""
         return Size(len(self.populations), self.wiring.units, self.wiring.weight_count)
 
     @property
     def intact(self) -> "Circuit":
+        """This circuit without its perturbations."""
         return replace(self, perturbations=())
 
     def perturbed(self, *perturbations: Perturbation | Iterable[Perturbation]) -> "Circuit":
@@ -196,6 +208,10 @@ def wire(model: FactorGraph, clusters: bool = False, budget: float | None = None
     The plain circuit has a belief population for each variable, and is exact on trees. `clusters=True` adds
     populations for conjunctions of variables, and is exact on any graph. `budget=N` holds a cluster circuit to
     N times the plain one's weights, and removes the loops that matter most.
+
+    >>> import cortexbp as cb
+    >>> [cb.wire(cb.examples.asia(), clusters=clusters).has_loops for clusters in (False, True)]
+    [True, False]
     """
     if not isinstance(model, FactorGraph):
         raise CortexBPError(f"wire takes a model, such as cb.read(path) returns, not {model!r:.80}")

@@ -21,18 +21,27 @@ Part = TypeVar("Part")
 
 @dataclass(frozen=True, repr=False)
 class Population:
-    """One unit for each state. Divisive inhibition makes the rates sum to 1."""
+    """One unit for each state. Divisive inhibition makes the rates sum to 1.
+
+    Get one from `circuit.populations`.
+
+    >>> import cortexbp as cb
+    >>> rain = cb.wire(cb.examples.sprinkler()).populations["R"]
+    >>> rain.kind, rain.states, rain.bias.round(2).tolist()
+    ('belief', ('no', 'yes'), [0.98, 0.02])
+    """
 
     _naming: Naming
     number: int
 
     @property
     def name(self) -> str:
+        """Such as "R" for a belief, "P(C|R)->C" for a message, or "R->P(C|R)" for a cavity."""
         return self._naming.population(self.number)
 
     @property
     def kind(self) -> str:
-        """ "belief", "message" (factor to variable) or "cavity" (variable to factor)."""
+        """One of "belief", "message" (factor to variable) and "cavity" (variable to factor)."""
         return self._naming.kind(self.number)
 
     @property
@@ -46,6 +55,7 @@ class Population:
 
     @property
     def states(self) -> tuple[str, ...]:
+        """What each unit stands for."""
         return self._naming.states(self._node)
 
     def position(self, state: str | int) -> int:
@@ -56,11 +66,12 @@ class Population:
 
     @property
     def size(self) -> int:
+        """How many units it has."""
         return int(self._naming.wiring.node_sizes[self._node])
 
     @property
     def direction(self) -> str | None:
-        """ "down" or "up" in the plain circuit of a Bayesian network."""
+        """Either "down" or "up" in the plain circuit of a Bayesian network, and otherwise None."""
         return {DOWN: "down", UP: "up"}.get(int(self._naming.directions[self.number]))
 
     @property
@@ -97,6 +108,13 @@ class Projection:
     """All the input to one population:  drive(x) = sum over y of weights[x, *y] * product of sources' rates at y.
 
     A message's weights are its factor's table. Beliefs and cavities have one branch of weight 1 for each unit.
+
+    Get one from `circuit.projections`.
+
+    >>> import cortexbp as cb
+    >>> upward = cb.wire(cb.examples.sprinkler()).projections["W->R"]
+    >>> upward.name, upward.weights.shape
+    XX
     """
 
     _naming: Naming
@@ -104,14 +122,17 @@ class Projection:
 
     @property
     def target(self) -> Population:
+        """The population that it drives."""
         return Population(self._naming, self.number)
 
     @property
     def name(self) -> str:
+        """That of its target."""
         return self.target.name
 
     @property
     def sources(self) -> tuple[Population, ...]:
+        """The populations whose rates it multiplies."""
         wiring = self._naming.wiring
         if self.number < wiring.edges:
             ports = wiring.factor_edges(wiring.edge_factor[self.number])
@@ -136,6 +157,7 @@ class Projection:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of `weights`."""
         return (self.target.size, *(source.size for source in self.sources))
 
     @property

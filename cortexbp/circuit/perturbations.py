@@ -22,7 +22,15 @@ from cortexbp.model.variables import Name
 
 @dataclass(frozen=True, kw_only=True)
 class Perturbation(Options, ABC):
-    """Acts from `start` until `stop`, in seconds. With no name or kind in `where`, it takes `default_kinds`."""
+    """The base of all perturbations, which `simulate` takes as `perturb=`. Subclass it and write `apply`.
+
+    A perturbation acts from `start` until `stop`, in seconds. Its `where` is a selection of populations (see `Select`),
+    and with no name or kind in that, it takes the `default_kinds`.
+
+    >>> import cortexbp as cb
+    >>> cb.Lesion("W->R", start=0.1, stop=0.3).active(0.2)
+    True
+    """
 
     start: float = field(default=0.0, repr=False)
     stop: float | None = field(default=None, repr=False)
@@ -81,6 +89,14 @@ class Lesion(Perturbation):
     rates, or falls "silent" (rates of zero, which silence whatever multiplies them).
 
     With `state`, that unit alone is lost: silent, or frozen if `goes` says so.
+
+    `where` is a selection. `start` and `stop` are in seconds.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Lesion("W->R"))
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.02
     """
 
     where: Selection
@@ -106,6 +122,14 @@ class Gain(Perturbation):
     """Raise the drive to a power before normalising: above 1 sharpens, below 1 flattens.
 
     It multiplies log rates. A factor on the rates themselves would cancel in the normalisation.
+
+    r ~ drive^gain. `where` is a selection, and every message by default.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Gain(0, "W->R"))
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.02
     """
 
     gain: float
@@ -120,7 +144,16 @@ class Gain(Perturbation):
 
 @dataclass(frozen=True)
 class Stimulate(Perturbation):
-    """Multiply the normalised drive of one unit (or of all) by `times`, then `add` to it."""
+    """Multiply the normalised drive of one unit (or of all) by `times`, then `add` to it.
+
+    r ~ N(drive * times) + add, where N normalises. `where` is a selection, and `state` names the unit.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Stimulate("R", "yes", add=1))
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.529
+    """
 
     where: Selection
     state: Name | None = None
@@ -141,7 +174,16 @@ class Stimulate(Perturbation):
 
 @dataclass(frozen=True)
 class Clamp(Perturbation):
-    """Hold populations at a state, at a list of rates, or some of their units at `{state: rate}`."""
+    """Hold populations at a state, at a list of rates, or some of their units at `{state: rate}`.
+
+    `where` is a selection. Rates are probabilities, and the units that are not held share what is left of 1.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Clamp("R", {"yes": 0.7}))
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.7
+    """
 
     where: Selection
     to: Name | ArrayLike | Mapping[Name, float]
@@ -171,7 +213,16 @@ class Clamp(Perturbation):
 
 @dataclass(frozen=True)
 class Noise(Perturbation):
-    """Gaussian noise on message units, of standard deviation `sd` in rate (or in log rate, under that code)."""
+    """Gaussian noise on message units, of standard deviation `sd` in rate (or in log rate, under that code).
+
+    `where` is a selection, and every message by default. A noisy run never converges.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Noise(0.01), seed=1)
+    >>> run.status
+    'unsettled'
+    """
 
     sd: float
     where: Selection = None
@@ -185,7 +236,16 @@ class Noise(Perturbation):
 
 @dataclass(frozen=True)
 class PoissonNoise(Perturbation):
-    """The noise of counting `spikes` from each message population: a rate r has variance r / spikes."""
+    """The noise of counting `spikes` from each message population: a rate r has variance r / spikes.
+
+    `where` is a selection, and every message by default.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.PoissonNoise(100), seed=1)
+    >>> run.status
+    'unsettled'
+    """
 
     spikes: float
     where: Selection = None
@@ -203,6 +263,14 @@ class Echo(Perturbation):
 
     This is 1 - alpha in the notation of Jardri and Deneve. An echo on upward projections returns the prior
     to its source, and one on downward projections returns the senses.
+
+    cavity ~ the usual cavity * message^weight. `where` is a selection, and every cavity by default.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Echo(0.5))
+    >>> run.approximate
+    'the circuit is perturbed'
     """
 
     weight: float
@@ -219,7 +287,16 @@ class Echo(Perturbation):
 
 @dataclass(frozen=True)
 class Delay(Perturbation):
-    """Conduction delay on the projections to messages: `seconds`, or drawn for each from a range (low, high)."""
+    """Conduction delay on the projections to messages: `seconds`, or drawn for each from a range (low, high).
+
+    `where` is a selection, and every message by default. Delays leave the fixed points as they are.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.Delay(0.05), schedule=cb.Sync())
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.058
+    """
 
     seconds: float | tuple[float, float]
     where: Selection = None

@@ -26,6 +26,11 @@ class Select:
     `name` is a belief ("R"), a message ("P(W|S,R)->R"), a cavity ("R->P(W|S,R)"), or the messages that reach
     one variable from another ("W->R"). Either side of an arrow, or a belief's name, may use * and ?.
     A projection has the name of the population that it drives.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> [part.name for part in circuit.populations.select(cb.Select("*->R", direction="up"))]
+    XX
     """
 
     name: str | None = None

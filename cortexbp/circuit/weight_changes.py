@@ -58,7 +58,15 @@ class _WeightChange(Perturbation):
 
 @dataclass(frozen=True)
 class WeightNoise(_WeightChange):
-    """Multiply each weight by exp(sd * z), with z standard normal, drawn once for the run."""
+    """Multiply each weight by exp(sd * z), with z standard normal, drawn once for the run.
+
+    `where` is a selection, and every message by default.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler()).perturbed(cb.WeightNoise(0.1))
+    >>> circuit.realised(seed=1)["R->C"].weights.shape
+    (2, 2)
+    """
 
     sd: float
     where: Selection = None
@@ -72,7 +80,15 @@ class WeightNoise(_WeightChange):
 
 @dataclass(frozen=True)
 class Quantise(_WeightChange):
-    """Round each weight to one of 2^bits even levels, from zero to its projection's largest weight."""
+    """Round each weight to one of 2^bits even levels, from zero to its projection's largest weight.
+
+    `where` is a selection, and every message by default.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler()).perturbed(cb.Quantise(1))
+    >>> circuit.realised(seed=1)["R->C"].weights.round(1).tolist()
+    XX
+    """
 
     bits: int
     where: Selection = None
@@ -87,7 +103,15 @@ class Quantise(_WeightChange):
 
 @dataclass(frozen=True)
 class SynapseLoss(_WeightChange):
-    """Lose each synapse with probability `share`, drawn once for the run."""
+    """Lose each synapse with probability `share`, drawn once for the run.
+
+    `where` is a selection, and every message by default.
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler()).perturbed(cb.SynapseLoss(1.0, "R->C"))
+    >>> bool(circuit.realised(seed=1)["R->C"].weights.max() < 1e-11)
+    True
+    """
 
     share: float
     where: Selection = None
@@ -101,7 +125,16 @@ class SynapseLoss(_WeightChange):
 
 @dataclass(frozen=True)
 class SetWeights(Perturbation):
-    """Give the projections to chosen messages new weights, shaped like `Projection.weights`."""
+    """Give the projections to chosen messages new weights, shaped like `Projection.weights`.
+
+    `where` is a selection, and `weights` is (the target's units, *each source's units).
+
+    >>> import cortexbp as cb
+    >>> circuit = cb.wire(cb.examples.sprinkler())
+    >>> run = cb.simulate(circuit, {"W": "yes"}, perturb=cb.SetWeights("W->R", [[[1, 1], [1, 1]]] * 2))
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.02
+    """
 
     where: Selection
     weights: ArrayLike

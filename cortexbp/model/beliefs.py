@@ -48,7 +48,15 @@ class Belief(ByName[Any]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Beliefs(ByName[Belief]):
-    """`beliefs[variable][state]`. In a batch, trials with impossible evidence are masked."""
+    """`beliefs[variable][state]`. In a batch, trials with impossible evidence are masked.
+
+    Each is a probability, or in a batch an array (trials,) of them.
+
+    >>> import cortexbp as cb
+    >>> beliefs = cb.exact(cb.examples.sprinkler(), {"W": "yes"}).beliefs
+    >>> round(beliefs["R"]["yes"], 4), beliefs.to_numpy().shape
+    (0.0582, (4, 2))
+    """
 
     evidence: Evidence
     flat: Floats  # (trials, units); zeros in impossible trials
@@ -57,6 +65,7 @@ class Beliefs(ByName[Belief]):
 
     @property
     def variables(self) -> Variables:
+        """The model's variables and their states."""
         return self.evidence.variables
 
     @property
@@ -142,11 +151,13 @@ class Beliefs(ByName[Belief]):
             yield name, "  ".join(f"{state} {value:.5g}" for state, value in zip(states, values, strict=True))
 
     def as_text(self, title: str) -> str:
+        """A table for `repr`, under this title."""
         if self.evidence.batch:
             return f"<{title}: {len(self.flat):,} trials, {len(self):,} variables>"
         return text_table(title, self._rows(), len(self))
 
     def as_html(self, title: str) -> str:
+        """The same for a notebook."""
         if self.evidence.batch:
             return html_table(title, (), (), 0) + self.to_frame().to_html(max_rows=20, max_cols=20)
         return html_table(title, ("variable", "belief"), self._rows(), len(self))

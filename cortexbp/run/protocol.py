@@ -37,6 +37,12 @@ class Frames(Options):
 
     `frames` is a list of evidence, a DataFrame with a row for each frame, or a dict from each variable to its state
     or likelihood in each frame.
+
+    >>> import cortexbp as cb
+    >>> frames = cb.Frames({"W": ["yes", "no", "yes"]}, every=0.1)
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), frames, record=cb.Record("W", every=0.1), duration=0.3)
+    >>> run.trace("W").sel(state="yes").values[1:].tolist()
+    [1.0, 0.0, 1.0]
     """
 
     frames: Sequence[EvidenceLike] | Mapping[Any, Any]
@@ -71,6 +77,12 @@ class Stimulus(Options):
     seconds since `start`. `strength`, from 0 to 1, is a number, such a function, or an array spread evenly over
     the window. It rises over `ramp` seconds after `start`, and falls over as many before `stop`. At strength s,
     a likelihood L becomes  s L + (1 - s) max(L).
+
+    >>> import cortexbp as cb
+    >>> pulse = cb.Stimulus({"W": "yes"}, start=0.1, stop=0.2)
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), pulse, record=cb.Record("R", every=0.1), duration=0.3)
+    >>> run.trace("R").sel(state="yes").values[1:].round(3).tolist()
+    [0.02, 0.058, 0.02]
     """
 
     evidence: EvidenceLike | Callable[[float], EvidenceLike]
@@ -177,9 +189,15 @@ class Stimulus(Options):
 
 
 class Prior(Stimulus):
-    """Attention: while it is on, roots of a Bayesian network have these priors in place of their own.
+    """Attention: while it is on, roots of a Bayesian network have these priors in place of the ones in force.
 
-    At strength s the prior is  s new + (1 - s) old. It enters as the likelihood new / old.
+    The arguments are those of `Stimulus`, with a distribution for each root as `evidence`. At strength s the prior is
+    s new + (1 - s) old, where the old one is the model's, or that of a `Prior` that began earlier.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), cb.Prior({"R": [0.5, 0.5]}))
+    >>> round(run.beliefs["R"]["yes"], 3)
+    0.5
     """
 
     def combined(self, model: FactorGraph, before: Floats, given: Likelihoods) -> Floats:
@@ -209,9 +227,14 @@ def _offsets_within(model: FactorGraph, units: Ints) -> Ints:
 
 @dataclass(frozen=True, init=False)
 class Protocol:
-    """Stimuli and priors on one clock. Where they overlap, their likelihoods multiply.
+    """Stimuli and priors on one clock. Where stimuli overlap, their likelihoods multiply.
 
     Ramps and functions are sampled every `resolution` seconds.
+
+    >>> import cortexbp as cb
+    >>> protocol = cb.Protocol(cb.Stimulus({"W": "yes"}), cb.Stimulus({"S": "yes"}, start=0.1))
+    >>> round(cb.simulate(cb.wire(cb.examples.sprinkler()), protocol).beliefs["R"]["yes"], 3)
+    0.022
     """
 
     stimuli: tuple[Stimulus, ...]
@@ -228,6 +251,7 @@ class Protocol:
         """The evidence that it gives from just after `since` until `until`, in seconds."""
         changes = [stimulus.change_times(since, until, self.resolution) for stimulus in self.stimuli]
         times = np.sort(np.concatenate([[0.0], *changes]))
+        times = times[: times.searchsorted(math.inf)]
         times = times[np.diff(times, prepend=-1) > INSTANT]
         times = times[times.searchsorted(since + INSTANT, side="right") - 1 : max(times.searchsorted(until), 1)]
         # Each prior replaces those that began before it, and then the stimuli multiply.

@@ -27,6 +27,11 @@ class Record(Options):
 
     `populations` is "beliefs", "messages", "cavities", "all", a selection, or a list of those.
     `sends=True` also notes which message was sent when.
+
+    >>> import cortexbp as cb
+    >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), duration=0.1, record=cb.Record(["R", "C"], every=0.05))
+    >>> dict(run.traces["beliefs"].sizes)
+    {'time': 3, 'variable': 2, 'state': 2}
     """
 
     populations: Selection = "beliefs"

@@ -33,6 +33,7 @@ class MeanField(Rule):
         checks.number("floor", self.floor, above=0, below=1)
 
     def prepare(self, net: RuleNetwork) -> RuleNetwork:
+        """The same network with the logarithms of its tables."""
         return replace(net, links=tuple(replace(link, tables=self._logs(link.tables)) for link in net.links))
 
     def _logs(self, tables: Floats) -> Floats:

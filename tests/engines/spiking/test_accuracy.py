@@ -121,3 +121,46 @@ def test_public_networks(shared, name):
     circuit = cb.wire(model)
     run = cb.simulate(circuit, seen, neurons=cb.LIF(), duration=1.5, seed=0)
     assert np.abs(run.beliefs.flat - cb.simulate(circuit, seen).beliefs.flat).max() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("centre", [-30, 12])
+def test_a_quantity_is_decoded_without_bias(centre, seed):
+    place = cb.Quantity("place", -40, 40, 121)
+    model = cb.BayesNet({"place": place.states}, [place.cpt(lambda x: 1 + 0 * x)])
+    seen = {"place": place.likelihood(lambda x: np.exp(-((x - centre) ** 2) / 18))}
+    run = cb.simulate(cb.wire(model), seen, neurons=cb.LIF(), duration=1, seed=seed)
+    assert place.variance(run.beliefs) == pytest.approx(9, rel=0.05)
+    assert place.mean(run.trace("place").values[30:]).mean() == pytest.approx(centre, abs=0.1)
+
+
+COPIES = cb.FactorGraph.from_arrays([2] * 3, [([[0, 1], [1, 2], [0, 2]], np.eye(2))])
+TIES = cb.FactorGraph.from_arrays([3] * 6, [(np.c_[range(5), range(1, 6)], [[1, 1, 1], [0, 1, 0], [0, 0, 1]])])
+OPPOSED = cb.FactorGraph({"a": 2, "b": 2}, [(["a", "b"], np.eye(2))])
+BIASED = {
+    "a loop of copies": (COPIES, None, {}),
+    "a gain that lifts a zero": (OPPOSED, {"a": 0}, {"perturb": cb.Gain(0.05)}),
+    "a maximum of noise": (cb.examples.asia(), None, {"mode": "max", "neurons": cb.PoissonNeurons()}),
+    "ties": (TIES, None, {"mode": "max"}),
+}
+
+
+@pytest.mark.parametrize("case", BIASED)
+def test_steady_spikes_that_are_biased_are_not_converged(case):
+    model, seen, options = BIASED[case]
+    run = cb.simulate(cb.wire(model), [seen or {}] * 4, **{"neurons": cb.LIF(), "seed": 0, **options})
+    errors = np.abs(run.beliefs.flat - cb.rerun(run, schedule=cb.Sync(0.5), duration=None).beliefs.flat).max(axis=1)
+    assert errors.max() > 0.02
+    assert (np.array(run.statuses)[errors > 0.02] != "converged").all()
+
+
+def test_spikes_that_break_a_symmetry_have_converged():
+    circuit = cb.wire(cb.generators.ising_grid(3, coupling=1.5, field=0))
+    run = cb.simulate(circuit, cb.Stimulus({"0": 1}, stop=0.2), neurons=cb.LIF(), duration=1.2, seed=0)
+    assert (run.status, run.beliefs["8"][1] > 0.9) == ("converged", True)
+
+
+def test_an_assignment_follows_the_weights_in_force_at_the_end():
+    flip = cb.SetWeights(cb.Select(kind="message"), 1 - np.eye(2), start=0.1)
+    run = cb.simulate(cb.wire(OPPOSED), {"a": [3, 1]}, mode="max", perturb=flip, neurons=cb.LIF(), duration=0.6, seed=1)
+    assert run.assignment == {"a": "0", "b": "1"}

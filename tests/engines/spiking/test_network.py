@@ -195,3 +195,33 @@ def test_a_network_takes_the_options_of_simulate():
     options = {"neurons": cb.LIF(pool=5), "perturb": cb.Lesion("W->R"), "record": True, "duration": 0.1, "seed": 0}
     built, direct = cb.SpikingNetwork(circuit, {"W": "yes"}, **options), cb.simulate(circuit, {"W": "yes"}, **options)
     np.testing.assert_array_equal(built.run().spikes.step, direct.spikes.step)
+
+
+def test_a_thread_loads_brian2_and_its_preferences_change_no_spike():
+    python(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np
+        import cortexbp as cb
+
+        def spikes():
+            return cb.simulate(cb.wire(cb.examples.sprinkler()), neurons=cb.LIF(pool=5), duration=0.2, seed=1).spikes
+
+        expected = ThreadPoolExecutor(1).submit(spikes).result()
+        import brian2
+        brian2.prefs.core.default_float_dtype = np.float32
+        brian2.prefs.core.network.default_schedule = ["start", "synapses", "groups", "thresholds", "resets", "end"]
+        brian2.defaultclock.dt = 7 * brian2.ms
+        assert np.array_equal(spikes().step, expected.step)
+        assert brian2.prefs.core.default_float_dtype == np.float32
+        """
+    )
+
+
+def test_resuming_simulates_only_the_new_steps(monkeypatch):
+    run, seconds = cb.simulate(CIRCUIT, neurons=cb.LIF(pool=5), duration=0.3), []
+    with cb.using_brian2() as brian:
+        advance = brian.Network.run
+        monkeypatch.setattr(brian.Network, "run", lambda *a, **k: (seconds.append(float(a[1])), advance(*a, **k)))
+    assert run.resume(duration=0.02).resume({"W": "yes"}, duration=0.01).time == pytest.approx(0.33)
+    assert seconds == pytest.approx([0.02, 0.01])
