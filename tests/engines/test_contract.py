@@ -161,14 +161,16 @@ def test_a_noisy_run_is_never_converged(engine):
 
 
 def test_ctrl_c_leaves_a_run_that_is_unsettled_and_goes_on(engine, monkeypatch):
-    def press(*_):
-        monkeypatch.undo()
-        signal.raise_signal(signal.SIGINT)
+    def press(bar, done):
+        if done:
+            monkeypatch.undo()
+            signal.raise_signal(signal.SIGINT)
 
     engine(duration=0.05)  # Compile first.
     monkeypatch.setattr("cortexbp.engines.rate.chunks._CHUNK_SECONDS", 1e-5)
+    monkeypatch.setattr("cortexbp.engines.spiking.network._REPORT_SECONDS", 1e-3)
     monkeypatch.setattr(Progress, "advance", press)
-    with pytest.raises(cb.Interrupted) as stop:
+    with pytest.raises(KeyboardInterrupt) as stop:
         engine({"alone": 1}, duration=0.5, record="beliefs")
     run = stop.value.run
     assert (run.interrupted, run.status) == (True, "unsettled")

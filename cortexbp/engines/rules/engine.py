@@ -179,10 +179,9 @@ class RuleEngine(SteppedEngine):
         if not len(rows):
             return True
         arrays, sweep = self.inputs_of_next_sweep(now, rows, first_trial)
-        generators = _generators_near(self._rule, self._intact)
-        before = pickle.dumps(generators)
+        before = _random_states(self._rule, self._intact)
         (first, context), *others = (self._step(arrays, sweep) for _ in range(_REPEATS))
-        drew = "rng" in context.reached or pickle.dumps(_generators_near(self._rule, self._intact)) != before
+        drew = "rng" in context.reached or _random_states(self._rule, self._intact) != before
         return not drew and all(not relative_change(first, other).any() for other, _ in others)
 
     def beliefs(self, now: Moment) -> Floats:
@@ -235,12 +234,15 @@ def _within(context: SweepContext) -> Iterator[None]:
         CONTEXT.reset(token)
 
 
-def _generators_near(rule: Any, prepared: Any) -> list[Any]:
-    """The states of the global random generators, and any generator that a rule holds or that its `step` names."""
-    nearby = [*(getattr(owner, "__dict__", {}).values() for owner in (rule, type(rule), prepared))]
+def _random_states(rule: Any, prepared: Any) -> bytes:
+    """Of the global random generators, and of any that a rule holds or that its `step` can name."""
+    nearby = [getattr(owner, "__dict__", {}) for owner in (rule, type(rule), prepared)]
     with suppress(TypeError, ValueError):  # `step` need not be a plain function.
-        named = inspect.getclosurevars(rule.step)
-        nearby += [named.nonlocals.values(), named.globals.values()]
-    kinds = np.random.Generator, np.random.RandomState, random.Random
-    own = [value for values in (*nearby, [prepared]) for value in values if isinstance(value, kinds)]
-    return [np.random.get_state(), random.getstate(), *(one for one in own if not isinstance(one, random.SystemRandom))]  # noqa: NPY002
+        nearby += [inspect.getclosurevars(rule.step).nonlocals, rule.step.__globals__]
+    values = [prepared, *(value for names in nearby for value in list(names.values()))]
+    own = [
+        one
+        for one in values
+        if isinstance(one, np.random.Generator | np.random.RandomState) or type(one) is random.Random
+    ]
+    return pickle.dumps([np.random.get_state(), random.getstate(), *own])  # noqa: NPY002
