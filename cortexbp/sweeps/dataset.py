@@ -1,7 +1,7 @@
 """The cells' records as one Dataset: the grid's dimensions first, then each result's own."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from cortexbp._util import memory
 from cortexbp.errors import CortexBPError
-from cortexbp.sweeps.grid import Grid
+from cortexbp.sweeps.grid import Grid, with_repeats
 from cortexbp.sweeps.records import FAILURE, Failure, LabelledArray, Record, check_names
 
 
-def incompatible_cells(grid: Grid, records: Mapping[int, Record]) -> dict[int, Failure]:
+def _incompatible_cells(grid: Grid, records: Mapping[int, Record]) -> dict[int, Failure]:
     """The cells whose results can't share an array with those of the cells before them."""
     arguments, failures = {axis.name for axis in grid.axes}, {}
     first: Record = {}
@@ -40,12 +40,18 @@ def _form(entry: object) -> str:
     return ("text" if entry.values.dtype.kind == "U" else "a number") + over
 
 
-def dataset_of(grid: Grid, records: Mapping[int, Record], failures: Mapping[int, Failure]) -> xr.Dataset:
-    """Whatever a cell did not give is NaN, or "" in text. Failed cells are marked by a coordinate."""
+def dataset_of(
+    grid: Grid, records: Mapping[int, Record], failures: dict[int, Failure]
+) -> tuple[xr.Dataset, dict[int, Failure]]:
+    """The Dataset, and the failures in order, with those of the cells whose results don't fit the others.
+
+    Whatever a cell did not give is NaN, or "" in text. Failed cells are marked by a coordinate.
+    """
+    failures = dict(sorted((failures | _incompatible_cells(grid, records)).items()))
     columns: defaultdict[str, dict[int, LabelledArray]] = defaultdict(dict)
     dimensions: defaultdict[str, _Dimension] = defaultdict(_Dimension)
-    for cell, record in sorted(records.items()):
-        for name, entry in record.items():
+    for cell in sorted(records.keys() - failures.keys()):
+        for name, entry in records[cell].items():
             column = columns[name]
             if entry is not None:
                 column[cell] = entry if isinstance(entry, LabelledArray) else LabelledArray(np.asarray(entry))
@@ -71,7 +77,7 @@ def dataset_of(grid: Grid, records: Mapping[int, Record], failures: Mapping[int,
         marks = np.full(grid.size, "", dtype=object)
         marks[list(failures)] = [failure.message for failure in failures.values()]
         coords[FAILURE] = outer, marks.reshape(grid.shape)
-    return xr.Dataset(variables, coords)
+    return xr.Dataset(variables, coords), failures
 
 
 class _Dimension:
@@ -94,7 +100,7 @@ class _Dimension:
         listed = {key: labels.tolist() for key, labels in self._variants.items()}
         if len(listed) > 1:  # 3 * 0.1 in one cell is 0.3 in another.
             listed = {key: [float(f"{x:.15g}") if type(x) is float else x for x in row] for key, row in listed.items()}
-        counted = {key: _counted(labels) for key, labels in listed.items()}
+        counted = {key: with_repeats(labels) for key, labels in listed.items()}
         union = list(dict.fromkeys(label for labels in counted.values() for label in labels))
         if len(counted) > 1 and all(labels.dtype.kind in "iuf" for labels in self._variants.values()):
             union.sort()
@@ -105,16 +111,6 @@ class _Dimension:
 
     def places(self, labels: NDArray[Any] | None, size: int) -> NDArray[Any]:
         return self._places[self._key(labels, size)]
-
-
-def _counted(labels: Sequence[Hashable]) -> list[tuple[Any, int]]:
-    """Each label with the number of its repeat, so that repeated labels keep their own places."""
-    seen: Counter[Hashable] = Counter()
-    counted = []
-    for label in labels:
-        seen[label] += 1
-        counted.append((label, seen[label]))
-    return counted
 
 
 def _stacked(

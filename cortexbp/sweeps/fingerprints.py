@@ -17,7 +17,7 @@ import site
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
@@ -84,9 +84,9 @@ class UserCode:
         files = {name: str(vars(module).get("__file__")) for name, module in modules.items() if name[:2] != "__"}
         return {name: file for name, file in files.items() if file.endswith(".py") and self.includes(name)}
 
-    def fingerprint(self, value: object, names: Collection[str] = ()) -> Fingerprint:
+    def fingerprint(self, value: object, names: Set[str] = frozenset()) -> Fingerprint:
         """`names` are those in other code that will be handed the value."""
-        reader = _Reader(self, Fingerprint(), names)
+        reader = _Reader(self, names)
         try:
             reader.found.digest = hashed(reader.token(value) + reader.module_attributes())
         except RecursionError:
@@ -118,13 +118,14 @@ def _is_outside_libraries(package: str) -> bool:
 class _Reader:
     """Turns one value, and all that it leads to, into text."""
 
-    def __init__(self, user_code: UserCode, found: Fingerprint, other_names: Collection[str]) -> None:
-        self._other_names = other_names
-        self._user_code, self.found, self._depth = user_code, found, 0
+    def __init__(self, user_code: UserCode, other_names: Set[str]) -> None:
+        self._user_code, self._other_names = user_code, other_names
+        self.found, self._depth = Fingerprint(), 0
         self._seen: dict[int, tuple[object, str]] = {}  # Holds each object, so that its id is not reused.
         self._namespaces: list[dict[str, Any]] = []  # of the user's module objects
 
     def token(self, value: Any) -> str:
+        """A literal as it is written, and anything else as the digest of its content."""
         kind = type(value)
         if kind is str and len(value) < 1000:
             self.found.texts.add(value)
@@ -154,15 +155,15 @@ class _Reader:
     def _is_named(self, name: str) -> bool:
         if name.startswith("__"):
             return name == "__getattr__"
-        return any(
-            each in self.found.names or each in self._other_names for each in (name, *ANY_ATTRIBUTE, *_ANY_GLOBAL)
-        )
+        ways_in = (name, *ANY_ATTRIBUTE, *_ANY_GLOBAL)
+        return not (self.found.names.isdisjoint(ways_in) and self._other_names.isdisjoint(ways_in))
 
     def _variable(self, name: str, value: object) -> str:
         self.found.variables[name] = digest = hashed(f"{name}={self.token(value)}")
         return digest
 
     def _is_users(self, module: Any) -> bool:
+        """Whether a module is the user's. If so, it is noted in the fingerprint."""
         if not isinstance(module, str | None):  # Cython's own types have no module.
             return False
         if is_users := self._user_code.includes(module):
@@ -172,6 +173,7 @@ class _Reader:
         return is_users
 
     def _content(self, value: Any) -> tuple[object, ...]:
+        """The parts that decide what a value is, each of which `token` reads in turn."""
         kind = type(value)
         if kind is list:
             return "list", *value
@@ -261,9 +263,8 @@ class _Reader:
         """An object is what pickle would rebuild it from, less a library's caches."""
         kind = type(value)
         if not (is_users := self._is_users(kind.__module__)):
-            if str(kind.__module__).startswith("numba.") and hasattr(
-                value, "__wrapped__"
-            ):  # Its pickle has a random id.
+            # A numba function's pickle has a random id.
+            if str(kind.__module__).startswith("numba.") and hasattr(value, "__wrapped__"):
                 return kind, value.__wrapped__, getattr(value, "targetoptions", None), getattr(value, "types", None)
             # A library's own instances, such as scipy.stats.norm or NumPy's global generator
             for name, member in getattr(sys.modules.get(kind.__module__), "__dict__", {}).items():

@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 import math
 import random
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -114,11 +114,8 @@ def _defaults(function: Callable[..., Any], names: Iterable[str]) -> dict[str, o
 
 
 def _listed(name: str, given: Any) -> Any:
-    if (
-        isinstance(given, str | bytes | set | frozenset)
-        or not isinstance(given, Iterable)
-        or getattr(given, "ndim", 1) == 0
-    ):
+    is_one_value = not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
+    if is_one_value or isinstance(given, str | bytes | set | frozenset):
         raise CortexBPError(f"the grid's {name!r} must be a list of values, even of one, not {given!r:.80}")
     if hasattr(given, "dims"):  # a coordinate of an earlier result
         return np.asarray(given)
@@ -160,6 +157,7 @@ def _key(name: str, value: Any, fingerprint: Fingerprint | None) -> str:
 
 
 def _plain(value: object) -> object:
+    """NumPy's scalars as Python's own."""
     return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
@@ -179,11 +177,18 @@ def labels_of(values: Sequence[object]) -> NDArray[Any]:
     return np.array(numbered)
 
 
+def with_repeats(labels: Iterable[Hashable]) -> list[tuple[Any, int]]:
+    """Each label with the number of times that it came before, so that repeated labels keep their own places."""
+    repeats: defaultdict[Hashable, Iterator[int]] = defaultdict(count)
+    return [(label, next(repeats[label])) for label in labels]
+
+
 def _shortened(text: str) -> str:
     return text[: _LONGEST_LABEL - 3] + "..." if len(text) > _LONGEST_LABEL else text
 
 
 def _described(value: Any) -> str:
+    """A value as a label, which is the same in every process."""
     kind = type(value)
     if isinstance(value, Enum):
         return value.name
@@ -202,12 +207,10 @@ def _described(value: Any) -> str:
         return _call(kind.__name__, (), _settings(value))
     text = " ".join(repr(value).split())
     if " at 0x" in text:  # An address differs from run to run.
-        return _call(kind.__name__, (), {k: v for k, v in getattr(value, "__dict__", {}).items() if _is_simple(k, v)})
+        fields = getattr(value, "__dict__", {}).items()
+        public = {name: item for name, item in fields if name[:1] != "_" and isinstance(item, int | float | str)}
+        return _call(kind.__name__, (), public)
     return text[1:-1] if text[:1] + text[-1:] == "<>" else text
-
-
-def _is_simple(name: str, value: object) -> bool:
-    return not name.startswith("_") and isinstance(value, int | float | str)
 
 
 def _settings(option: Any) -> dict[str, object]:

@@ -35,7 +35,7 @@ _CLOCK_TICK_SECONDS = 2  # of the coarsest file systems
 _EVENTS = frozenset({"open", "os.rename", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
 _IMPORTING_BY_NAME = frozenset({"import_module", "__import__", "modules", "eval", "exec"})
 # These read their own caches and settings, or source code to quote it.
-_HOUSEKEEPERS = (
+_IGNORED_READERS = (
     "numba.", "brian2.", "Cython.", "cortexbp._util.compiling.", "linecache.", "importlib.metadata.",
     "importlib_metadata.", "distributed.", "IPython.", "ipykernel.",
 )  # fmt: skip
@@ -64,7 +64,7 @@ class InputTracker:
         self._known: set[Input] = set()
         self._known_names: set[tuple[str, str]] = set()
         self._new: list[Input] = []
-        self._meet(self._fingerprint)
+        self._prepare_for(self._fingerprint)
         self._note_modules()
         _install_hook()
 
@@ -73,7 +73,7 @@ class InputTracker:
         named = [path for path in self._named if ("named", path) not in self._known_names]
         texts = {value for value in arguments.values() if type(value) is str}
         for fingerprint in [*fingerprints, Fingerprint(texts=texts)] if texts else fingerprints:
-            self._meet(fingerprint)
+            self._prepare_for(fingerprint)
             named += _existing_files(fingerprint.texts)
         self._cell_named = {path: _status(path) for path in named}
         self._made, self._read, failed = set(), {}, True
@@ -94,7 +94,7 @@ class InputTracker:
         new, self._new = self._new, []
         return new
 
-    def _meet(self, fingerprint: Fingerprint) -> None:
+    def _prepare_for(self, fingerprint: Fingerprint) -> None:
         """Prepare for the function, or for one of its arguments."""
         for memo in set(fingerprint.memos) - self._memos:
             memo.cache_clear()  # It may hold a file's content from before the sweep.
@@ -141,7 +141,7 @@ class InputTracker:
         """Take in an audit event, which `frame` caused."""
         while frame and frame.f_code is not InputTracker.run.__code__:
             module = str(frame.f_globals.get("__name__"))
-            if f"{module}.".startswith(_HOUSEKEEPERS) or frame.f_code.co_name in ("_find_and_load", "_find_spec"):
+            if f"{module}.".startswith(_IGNORED_READERS) or frame.f_code.co_name in ("_find_and_load", "_find_spec"):
                 return
             frame = None if self._user_code.includes(module) else frame.f_back
         if event == "subprocess.Popen":
@@ -252,6 +252,8 @@ def _watch_hdf5() -> None:
     """HDF5 opens files in C, so make h5py report them as Python does its own."""
 
     def reporting(original: Callable[..., Any], flags: int) -> Callable[..., Any]:
+        """`original`, after an event that says its file is opened with these flags."""
+
         @wraps(original)
         def wrapper(name: bytes, *arguments: Any, **options: Any) -> Any:
             if not name.startswith(b"<"):  # the repr of a Python file

@@ -3,7 +3,6 @@
 import math
 import re
 import warnings
-from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import product
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cortexbp._util.files import PathLike, real_path
 from cortexbp.errors import CortexBPError
 from cortexbp.sweeps.fingerprints import hashed
-from cortexbp.sweeps.grid import Axis, Grid, labels_of, require_room
+from cortexbp.sweeps.grid import Axis, Grid, labels_of, require_room, with_repeats
 from cortexbp.sweeps.records import Failure, Record
 from cortexbp.sweeps.store import DAMAGED, MANIFEST, Store, read_manifest
 
@@ -34,7 +33,7 @@ def load_store(folder: PathLike) -> "xr.Dataset":
     >>> cb.sweeps.load_store("squares").square.values.tolist()
     [4, 9]
     """
-    from cortexbp.sweeps.dataset import dataset_of, incompatible_cells
+    from cortexbp.sweeps.dataset import dataset_of
 
     root, cells = real_path(folder), {}
     try:
@@ -54,8 +53,7 @@ def load_store(folder: PathLike) -> "xr.Dataset":
     if changed:
         warnings.warn(f"{changed} has changed since the cells in {folder} were run", RuntimeWarning, stacklevel=2)
     records = {cell: cells[key][1] for cell, key in keys.items() if key in cells}
-    failures = {cell: _ABSENT for cell in range(grid.size) if cell not in records} | incompatible_cells(grid, records)
-    return dataset_of(grid, {cell: record for cell, record in records.items() if cell not in failures}, failures)
+    return dataset_of(grid, records, {cell: _ABSENT for cell in range(grid.size) if cell not in records})[0]
 
 
 def _layout_from_grids(stored: list[list[dict[str, Any]]]) -> tuple[Grid, dict[int, str]] | None:
@@ -68,9 +66,7 @@ def _layout_from_grids(stored: list[list[dict[str, Any]]]) -> tuple[Grid, dict[i
         versions = [grid[name] for grid in grids if name in grid]
         for axis in versions:
             known = {key for _, key in points}
-            points += [
-                (label, key) for label, key in zip(axis["labels"], axis["keys"], strict=True) if key not in known
-            ]
+            points += [point for point in zip(axis["labels"], axis["keys"], strict=True) if point[1] not in known]
         if len(versions) < len(grids) and all(key for _, key in points):
             points.append((versions[0]["default"], ""))
         if len(points) > len(versions[0]["keys"]) and all(type(label) in (int, float) for label, _ in points):
@@ -97,12 +93,8 @@ def _layout_from_text(cells: dict[str, tuple[str, Record]]) -> tuple[Grid, dict[
         values[None] = math.nan if kinds <= {int, float} and name not in texts else "default"
         columns[name] = [values[parsed[key].get(name)] for key in keys]
     # Different values may have had one label, in different calls.
-    seen: Counter[tuple[Any, ...]] = Counter()
-    variants = []
-    for at in range(len(keys)):
-        variants.append(seen[point := tuple(column[at] for column in columns.values())])
-        seen[point] += 1
-    if any(variants):
+    points = [tuple(column[at] for column in columns.values()) for at in range(len(keys))]
+    if any(variants := [repeat for _, repeat in with_repeats(points)]):
         columns["cell_variant"] = variants
     axes, numbers = [], [0] * len(keys)
     for name, column in columns.items():

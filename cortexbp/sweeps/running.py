@@ -11,8 +11,7 @@ from cortexbp._util import checks
 from cortexbp._util.files import PathLike
 from cortexbp._util.progress import Progress
 from cortexbp.errors import CortexBPError
-from cortexbp.sweeps.cells import CellRunner
-from cortexbp.sweeps.executors import DaskWorkers, Executor, InProcess, LocalWorkers, dask_client, run_cells
+from cortexbp.sweeps.cells import CellRunner, Executor, run_cells
 from cortexbp.sweeps.fingerprints import Fingerprint, UserCode
 from cortexbp.sweeps.grid import Grid
 from cortexbp.sweeps.records import Failure, Record
@@ -132,7 +131,9 @@ def _executor(runner: CellRunner, fingerprint: Fingerprint, jobs: int, client: A
 
     workers = joblib.cpu_count() if jobs == -1 else min(jobs, joblib.cpu_count())
     if client is None and workers == 1:
-        return InProcess(replace(runner, fingerprint=fingerprint))
+        return replace(runner, fingerprint=fingerprint)
+    from cortexbp.sweeps.workers import DaskWorkers, LocalWorkers, dask_client
+
     if not runner.store:
         fingerprint = UserCode(runner.function).fingerprint(runner.function)
     modules = sorted(fingerprint.modules.union(*(value.modules for value in runner.grid.value_fingerprints)))
@@ -142,10 +143,9 @@ def _executor(runner: CellRunner, fingerprint: Fingerprint, jobs: int, client: A
 
 
 def _result(grid: Grid, records: dict[int, Record], failures: dict[int, Failure], on_error: str) -> "xr.Dataset":
-    from cortexbp.sweeps.dataset import dataset_of, incompatible_cells
+    from cortexbp.sweeps.dataset import dataset_of
 
-    failures = dict(sorted((failures | incompatible_cells(grid, records)).items()))
-    result = dataset_of(grid, {cell: record for cell, record in records.items() if cell not in failures}, failures)
+    result, failures = dataset_of(grid, records, failures)
     if not failures:
         return result
     shown = [f"  {grid.describe(cell)}: {failures[cell].message}" for cell in list(failures)[:_MOST_FAILURES_SHOWN]]

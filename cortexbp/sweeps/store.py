@@ -72,9 +72,6 @@ class Store:
     def keys(self) -> set[str]:
         return {name.removesuffix(".json") for name in _json_files(self.folder)}
 
-    def has(self, key: str) -> bool:
-        return self.path(key).exists()
-
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.json"
 
@@ -168,6 +165,7 @@ def read_manifest(root: Path) -> dict[str, Any] | None:
     """None for an empty folder."""
     path = root / MANIFEST
     if not path.exists():
+        # Another sweep may write the manifest while the folder is being listed.
         if any(not entry.name.startswith(".") for entry in root.iterdir()) and not path.exists():
             raise CortexBPError(f"{root} holds other files and no {MANIFEST}; a store has a folder of its own")
         return None
@@ -214,8 +212,9 @@ def _encoded(value: Any) -> object:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _array(values: str, dims: list[str], labels: dict[str, str], **rest: Any) -> LabelledArray:
-    def decoded(text: str) -> Any:
-        return np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
+def _decoded(text: str) -> Any:
+    return np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
 
-    return LabelledArray(decoded(values), tuple(dims), {dim: decoded(text) for dim, text in labels.items()}, **rest)
+
+def _array(values: str, dims: list[str], labels: dict[str, str], **rest: Any) -> LabelledArray:
+    return LabelledArray(_decoded(values), tuple(dims), {dim: _decoded(text) for dim, text in labels.items()}, **rest)
