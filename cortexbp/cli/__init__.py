@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cortexbp.cli import inference, learning, models, schedules
+from cortexbp.cli import inference, models, schedules
 from cortexbp.cli.printing import printable
 from cortexbp.errors import CortexBPError
 from cortexbp.version import __version__
@@ -19,7 +19,7 @@ BAD_INPUT = 2
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (inference.run, inference.exact, schedules.compare, models.info, models.convert, learning.learn):
+for command in (inference.run, inference.exact, schedules.compare, models.info, models.convert, models.learn):
     app.command()(command)
 
 

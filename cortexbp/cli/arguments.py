@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from cortexbp._util.arrays import Floats
 from cortexbp._util.files import check_writable, real_path
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats import read, read_evidence
-from cortexbp.io.formats.source import plain_path
 from cortexbp.model import Evidence, FactorGraph, Variables
 from cortexbp.model.evidence import likelihood_of
 from cortexbp.model.examples import BUILT_IN
@@ -34,6 +32,7 @@ def _typed(arguments: list[str] | None) -> list[str]:
 
 
 def variable_positions(model: FactorGraph, names: list[str] | None) -> list[int]:
+    """The variables that were typed, each once."""
     matcher = Matcher(model.variables.names)
     return list(dict.fromkeys(matcher.index(name, "variable") for name in _typed(names)))
 
@@ -63,7 +62,7 @@ def load_evidence(
         if (clash := (earlier != 1).any(axis=1) & (earlier != likelihood).any(axis=1)).any():
             trial = int(clash.argmax())
             in_file = (evidence.likelihoods[trial, variables.span(index)] != 1).any()
-            place = f"trial {evidence.ids[trial] if evidence.ids else trial} of {file}" if in_file else "another -e"
+            place = f"trial {evidence.id_of(trial)} of {file}" if in_file else "another -e"
             raise CortexBPError(f"-e {text} disagrees with {place} about {variables.names[index]!r}")
         earlier[:] = likelihood
     return replace(evidence, likelihoods=likelihoods)
@@ -76,18 +75,19 @@ def _observation(variables: Variables, names: Matcher, text: str) -> tuple[int, 
         hint = " For a file, use --evidence" * os.path.isfile(text)
         raise CortexBPError(f"-e takes VARIABLE=STATE, or VARIABLE=0.8,0.2 for a likelihood, not {text!r}.{hint}")
 
-    def reading(name: str, value: str) -> tuple[int, Floats]:
-        index = names.index(name, "variable")
-        return index, _likelihood(variables, index, value)
-
-    readings = []
-    for split in splits:
-        with suppress(CortexBPError):
-            readings.append(reading(*split))
+    readings, faults = [], []
+    for name, value in [split for split in splits if names.candidates(split[0])] or splits[:1]:
+        try:
+            index = names.index(name, "variable")
+            readings.append((index, _likelihood(variables, index, value)))
+        except CortexBPError as error:
+            faults.append(error)
+    if not readings:
+        raise faults[0]
     if len(readings) > 1:
         choices = " or ".join(repr(variables.names[index]) for index, _ in readings)
         raise CortexBPError(f"-e {text} could be about {choices}; give it in a file with --evidence")
-    return readings[0] if readings else reading(*next((s for s in splits if names.candidates(s[0])), splits[0]))
+    return readings[0]
 
 
 def _likelihood(variables: Variables, index: int, value: str) -> Floats:
@@ -100,44 +100,18 @@ def _likelihood(variables: Variables, index: int, value: str) -> Floats:
     return likelihood_of(variables, index, value)
 
 
-def check_targets(targets: Iterable[Path | None], sources: Iterable[str | Path | None]) -> None:
+def check_targets(targets: Iterable[Path], sources: Iterable[str | Path | None], plot: Path | None = None) -> None:
     """Refuse a path that cannot be written, or that would replace an input or another output."""
     inputs = [path for one in sources if one is not None and os.path.isfile(path := real_path(one))]
     taken = set()
-    for target in filter(None, targets):
+    for target in filter(None, (*targets, plot)):
         check_writable(target)
         if (real := real_path(target)).exists() and any(map(real.samefile, inputs)):
             raise CortexBPError(f"cannot write {target}: it is an input of this command")
         if real in taken:
             raise CortexBPError(f"cannot write {target}: it is named twice")
         taken.add(real)
-
-
-def check_result_format(path: Path, mode: str, *, runs: bool, log_evidence: bool) -> None:
-    """`runs` allows NetCDF, and `log_evidence` says whether the result will have one."""
-    suffix = plain_path(path).suffix.lower()
-    if not (runs and is_netcdf(path)) and suffix not in (".csv", ".tsv", ".mar", ".pr", ".map"):
-        raise CortexBPError(f"cannot write {path}: the name must end in {'.nc, ' * runs}.csv, .tsv, .MAR, .PR or .MAP")
-    if suffix == (".mar" if mode == "max" else ".map"):
-        raise CortexBPError(f"cannot write {path}: a .MAP file needs --max, and a .MAR file needs sum mode")
-    if suffix == ".pr" and not log_evidence:
-        raise CortexBPError(f"cannot write {path}: only rate units in sum mode estimate the log evidence")
-
-
-def split_stdout(targets: list[Path] | None, as_json: bool) -> tuple[list[Path], bool]:
-    """The files among the --out options, and whether one of those asks for CSV on standard output."""
-    files = [target for target in targets or () if target.as_posix() not in ("-", "/dev/stdout")]
-    if (as_csv := len(files) < len(targets or ())) and as_json:
-        raise CortexBPError("--json and --out - both want standard output; give one of them")
-    return files, as_csv
-
-
-def is_netcdf(path: Path) -> bool:
-    return path.suffix.lower() == ".nc"
-
-
-def check_figure_format(path: Path | None) -> None:
-    if path is not None:
+    if plot is not None:
         from cortexbp.plot.style import check_format
 
-        check_format(path)
+        check_format(plot)

@@ -15,22 +15,13 @@ from cortexbp.analysis.exact_reference import cheap_truth
 from cortexbp.analysis.schedule_comparison import named_schedule
 from cortexbp.cli import options as o
 from cortexbp.cli.answer import Answer
-from cortexbp.cli.arguments import (
-    check_figure_format,
-    check_result_format,
-    check_targets,
-    is_netcdf,
-    load_evidence,
-    load_model,
-    split_stdout,
-    variable_positions,
-)
+from cortexbp.cli.arguments import check_targets, load_evidence, load_model, variable_positions
 from cortexbp.cli.printing import INTERRUPTED, counted, note, show, show_json, show_json_list
 from cortexbp.cli.report import report
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.exact import Posterior
-from cortexbp.io.formats.results import NO_ASSIGNMENT, table_text
-from cortexbp.io.formats.source import plain_path
+from cortexbp.io.formats.results import NO_ASSIGNMENT, UAI_RESULTS, table_text
+from cortexbp.io.formats.source import format_suffix
 from cortexbp.model import FactorGraph
 from cortexbp.results import Interrupted, Run
 from cortexbp.run import Record
@@ -67,15 +58,13 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Simulate a model's circuit, and show its rates beside the exact posterior."""
-    mode, (out, as_csv) = "max" if maximise else "sum", split_stdout(out, as_json)
+    mode = "max" if maximise else "sum"
     settings = _settings(neurons.lower(), schedule and schedule.lower(), damping, max_sweeps, tol, duration, seed)
-    recorded = plot is not None or any(map(is_netcdf, out))
+    out, as_csv = _result_files(out, as_json, mode, runs=True, log_evidence="neurons" not in settings and not maximise)
+    recorded = plot is not None or any(map(_is_netcdf, out))
     if every is not None and not recorded:
         raise CortexBPError("--every spaces the frames of --plot or --out FILE.nc; give one of those")
-    check_targets([*out, plot], [source, file])
-    check_figure_format(plot)
-    for path in out:
-        check_result_format(path, mode, runs=True, log_evidence="neurons" not in settings and not maximise)
+    check_targets(out, [source, file], plot)
     model = load_model(source)
     evidence = load_evidence(model, observations, file, id_column, labels, sheet)
     chosen = _chosen(model, shown, as_json)
@@ -127,18 +116,16 @@ def exact(
     as_json: o.Json = False,
 ) -> None:
     """Compute the exact posterior with a junction tree."""
-    mode, (out, as_csv) = "max" if maximise else "sum", split_stdout(out, as_json)
+    mode = "max" if maximise else "sum"
+    out, as_csv = _result_files(out, as_json, mode, runs=False, log_evidence=True)
     check_targets(out, [source, file])
-    for path in out:
-        check_result_format(path, mode, runs=False, log_evidence=True)
     model = load_model(source)
     evidence = load_evidence(model, observations, file, id_column, labels, sheet)
     chosen = _chosen(model, shown, as_json)
-    result = cb.exact(model, evidence, mode)
-    answer = _exact_answer(result)
+    answer = _exact_answer(cb.exact(model, evidence, mode))
     try:
         for path in out:
-            cb.write_results(result, path)
+            cb.write_results(answer.result, path)
     finally:
         _present(answer, chosen, everything, as_json, as_csv)
 
@@ -163,6 +150,31 @@ def _settings(
     return settings if tol is None else settings | {"tol": tol}
 
 
+def _result_files(
+    out: list[Path] | None, as_json: bool, mode: str, *, runs: bool, log_evidence: bool
+) -> tuple[list[Path], bool]:
+    """The files among the --out options, and whether one of those asks for CSV on standard output.
+
+    Refuses a format that can't hold the result. `runs` allows NetCDF, and `log_evidence` allows .PR.
+    """
+    files = [path for path in out or () if path.as_posix() not in ("-", "/dev/stdout")]
+    if (as_csv := len(files) < len(out or ())) and as_json:
+        raise CortexBPError("--json and --out - both want standard output; give one of them")
+    for path, suffix in zip(files, map(format_suffix, files), strict=True):
+        if not (runs and _is_netcdf(path)) and suffix not in (".csv", ".tsv", *UAI_RESULTS):
+            endings = f"{'.nc, ' * runs}.csv, .tsv, .MAR, .PR or .MAP"
+            raise CortexBPError(f"cannot write {path}: the name must end in {endings}")
+        if suffix == (".mar" if mode == "max" else ".map"):
+            raise CortexBPError(f"cannot write {path}: a .MAP file needs --max, and a .MAR file needs sum mode")
+        if suffix == ".pr" and not log_evidence:
+            raise CortexBPError(f"cannot write {path}: only rate units in sum mode estimate the log evidence")
+    return files, as_csv
+
+
+def _is_netcdf(path: Path) -> bool:
+    return path.suffix.lower() == ".nc"
+
+
 def _recorded_batch(simulate: Callable[..., Run], frame_size: int, max_sweeps: int | None) -> Run:
     """A recorded run of bounded size. Trials share a clock, so one that oscillates lengthens the record of them all."""
     if frame_size * (max_sweeps or _USUAL_MAX_SWEEPS) <= _MOST_RECORDED:
@@ -176,10 +188,9 @@ def _recorded_batch(simulate: Callable[..., Run], frame_size: int, max_sweeps: i
 
 def _write_run(run: Run, paths: list[Path]) -> None:
     """A .MAP file goes last, since a run with no assignment refuses it."""
-    suffixes = {path: plain_path(path).suffix.lower() for path in paths}
-    for path in sorted(paths, key=lambda path: suffixes[path] == ".map"):
-        run.save(path) if is_netcdf(path) else cb.write_results(run, path)
-        if suffixes[path] in (".mar", ".pr", ".map"):
+    for path in sorted(paths, key=lambda path: format_suffix(path) == ".map"):
+        run.save(path) if _is_netcdf(path) else cb.write_results(run, path)
+        if format_suffix(path) in UAI_RESULTS:
             doubts = [f"approximate ({run.approximate})"] * bool(run.approximate)
             if doubts := doubts + [run.status] * (run.status != CONVERGED):
                 note(f"{path} has no room to say that this run is {' and '.join(doubts)}")
@@ -192,6 +203,7 @@ def _chosen(model: FactorGraph, names: list[str] | None, as_json: bool) -> list[
 
 
 def _exact_answer(result: Posterior) -> Answer:
+    """Max mode is solved in sum mode as well, for the MPM and the log evidence."""
     return Answer(result, cb.exact(result.model, result.evidence) if result.mode == "max" else None)
 
 

@@ -12,6 +12,7 @@ _EVIDENCE, _CIRCUIT, _LEARNING, _OUTPUT = "Evidence", "Circuit", "Learning", "Ou
 
 
 def option(panel: str | None, name: str, metavar: str | None, text: str) -> Any:
+    """`panel` is the heading under which --help lists it. A flag has no `metavar`."""
     return typer.Option(name, metavar=metavar or " ", help=text, rich_help_panel=panel)
 
 

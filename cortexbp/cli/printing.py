@@ -4,14 +4,17 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import typer
+from rich.cells import cell_len
 
-from cortexbp.model import Evidence
+from cortexbp.model import Evidence, FactorGraph
 
 Columns = Mapping[str, Sequence[str]]
 INTERRUPTED = 130  # The exit status once Ctrl-C has been answered with a partial result.
+_json = partial(json.dumps, allow_nan=False, default=str)
 
 
 def printable(text: str) -> str:
@@ -28,21 +31,13 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'s' * (count != 1)}"
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
 def table(words: Columns, numbers: Columns | None = None) -> list[str]:
     """The lines of a table and a blank one. Its `words` columns are set to the left, and `numbers` to the right."""
     padded = []
     for columns in (words, numbers or {}):
         for header, column in columns.items():
             cells = [printable(cell) for cell in (header, *column)]
-            widths = list(map(_width, cells))
+            widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
             widest = max(widths)
             pad = str.ljust if columns is words else str.rjust
             padded.append([pad(cell, len(cell) + widest - width) for cell, width in zip(cells, widths, strict=True)])
@@ -52,6 +47,12 @@ def table(words: Columns, numbers: Columns | None = None) -> list[str]:
 
 def show(lines: Iterable[str]) -> None:
     typer.echo("\n".join(lines))
+
+
+def title(model: FactorGraph, evidence: Evidence, details: str) -> list[str]:
+    """The lines above a table of results: the model, what was observed, the `details` and the labels."""
+    seen = counted(len(evidence), "trial") if evidence.batch else evidence.describe() or "no evidence"
+    return [printable(f"{model.name or 'model'}, given {seen}: {details}"), *label_lines(evidence), ""]
 
 
 def label_lines(evidence: Evidence) -> list[str]:
@@ -68,10 +69,6 @@ def note(text: str) -> None:
 def finite(value: Any) -> Any:
     """JSON has no infinity, so null stands for it."""
     return None if value in (math.inf, -math.inf) else value
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, allow_nan=False, default=str)
 
 
 def show_json(value: Any) -> None:

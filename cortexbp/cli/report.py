@@ -1,4 +1,4 @@
-"""An answer as text. The verdict comes last, where a terminal leaves it in view."""
+"""An answer as text. The status and the error come last, where a terminal leaves them in view."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cortexbp.cli.answer import Answer
-from cortexbp.cli.printing import counted, label_lines, printable, probability, table
+from cortexbp.cli.printing import counted, printable, probability, table, title
 from cortexbp.io.formats.results import NO_ASSIGNMENT
 from cortexbp.results import Run
 from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING
@@ -28,49 +28,38 @@ def report(answer: Answer, chosen: Sequence[int], everything: bool) -> list[str]
     variables, evidence = result.model.variables, result.evidence
     shown = list(chosen or range(len(variables)))
     fits = everything or len(evidence) * variables.cardinalities[shown].sum() <= _MOST_ROWS
-    lines = [printable(_title(answer)), *label_lines(evidence), ""]
+    lines = title(result.model, evidence, _method(answer))
     if not evidence.batch:
         lines += _one_trial(answer, 0, shown) if fits or chosen else _excerpt(answer)
     else:
         if fits and not chosen:
             for trial in np.flatnonzero(~result.impossible).tolist():
-                lines.append(printable(f"{evidence.id_name} {_id(answer, trial)}: {_seen(answer, trial)}"))
+                seen = evidence.describe(trial) or "no evidence"
+                lines.append(printable(f"{evidence.id_name} {evidence.id_of(trial)}: {seen}"))
                 lines += _one_trial(answer, trial, shown)
         elif not chosen and result.impossible.tolist() == [False]:
             lines, fits = [*lines, *_excerpt(answer), ""], True
         lines += _trials(answer, chosen, everything, fits)
-    return lines + [printable(line) for line in _verdict(answer)]
+    return lines + [printable(line) for line in _summary(answer)]
 
 
-def _id(answer: Answer, trial: int) -> str:
-    ids = answer.result.evidence.ids
-    return str(ids[trial] if ids else trial)
-
-
-def _seen(answer: Answer, trial: int) -> str:
-    return answer.result.evidence.describe(trial) or "no evidence"
-
-
-def _title(answer: Answer) -> str:
-    result = answer.result
-    seen = counted(len(result.evidence), "trial") if result.evidence.batch else _seen(answer, 0)
-    kind = "max-marginals" if result.mode == "max" else "posterior"
+def _method(answer: Answer) -> str:
+    result, maximises = answer.result, answer.result.mode == "max"
     if not isinstance(result, Run):
-        return f"{result.model.name or 'model'}, given {seen}: exact {kind}"
-    circuit = f"{'cluster' if result.circuit.clusters else 'plain'} circuit{' in max mode' * (result.mode == 'max')}"
-    seed = "" if answer.seed is None else f", seed {answer.seed}"
-    return f"{result.model.name or 'model'}, given {seen}: {circuit}, {answer.dynamics}{seed}"
+        return "exact max-marginals" if maximises else "exact posterior"
+    circuit = f"{'cluster' if result.circuit.clusters else 'plain'} circuit{' in max mode' * maximises}"
+    return f"{circuit}, {answer.dynamics}" + ("" if answer.seed is None else f", seed {answer.seed}")
 
 
 def _excerpt(answer: Answer) -> list[str]:
+    """Of one trial that is too long to print, the variables with the largest errors, or else the first."""
     count = len(answer.result.model.variables)
     errors = np.zeros(count) if answer.comparison is None else answer.comparison.errors[0]
     ranked = errors.max() > _VISIBLE_ERROR
     shown = (np.argsort(-errors, kind="stable") if ranked else np.arange(count))[:_EXCERPT].tolist()
     which = f"the {len(shown)} with the largest errors" if ranked else f"the first {len(shown)}"
-    return _one_trial(answer, 0, shown) + [f"Of {count:,} variables, these are {which}. {_THE_REST}"] * (
-        count > _EXCERPT
-    )
+    remark = f"Of {count:,} variables, these are {which}. {_THE_REST}"
+    return _one_trial(answer, 0, shown) + [remark] * (count > _EXCERPT)
 
 
 def _one_trial(answer: Answer, trial: int, shown: Sequence[int]) -> list[str]:
@@ -110,10 +99,11 @@ def _trials(answer: Answer, chosen: Sequence[int], everything: bool, fits: bool)
     trials = range(count if everything or count <= _MOST_ROWS else _EXCERPT)
 
     def cells(values: Any, form: Callable[..., str]) -> list[str]:
+        """A column of the table, from a value for each trial."""
         return ["-" if impossible[trial] else form(values[trial]) for trial in trials]
 
     statuses = figures.get("status") or np.where(impossible, IMPOSSIBLE, "exact").tolist()
-    words = {f"{result.evidence.id_name} ": [_id(answer, t) for t in trials]}
+    words = {f"{result.evidence.id_name} ": [str(result.evidence.id_of(trial)) for trial in trials]}
     for name, column in (result.evidence.labels or {}).items():
         # The spaces keep a heading apart from any other of the same name.
         words[f"{name}  "] = ["" if column[trial] is None else str(column[trial])[:_WIDEST_LABEL] for trial in trials]
@@ -130,7 +120,7 @@ def _trials(answer: Answer, chosen: Sequence[int], everything: bool, fits: bool)
     return table(words, numbers) + [" ".join([*left_out, _THE_REST])] * bool(left_out)
 
 
-def _verdict(answer: Answer) -> list[str]:
+def _summary(answer: Answer) -> list[str]:
     result, lines = answer.result, []
     if isinstance(result, Run):
         lines += [f"Status: {result.summary}", *_work(result)]
@@ -147,7 +137,7 @@ def _verdict(answer: Answer) -> list[str]:
         lines.append(f"{subject} with {NO_ASSIGNMENT}. Try --clusters, or the command exact.")
     if isinstance(answer.marginal, Run) and set(answer.marginal.statuses) - {CONVERGED, IMPOSSIBLE}:
         lines.append(f"The circuit's MPM comes from a run in sum mode, which ended so: {answer.marginal.summary}")
-    return lines + _diagnosis(answer, result) if isinstance(result, Run) else lines
+    return lines + _error_lines(answer, result) if isinstance(result, Run) else lines
 
 
 def _work(run: Run) -> list[str]:
@@ -157,16 +147,15 @@ def _work(run: Run) -> list[str]:
     return [f"Work: {counted(run.updates, 'update')}, {run.time:g} s simulated, residual {run.residual:.1e}{period}"]
 
 
-def _diagnosis(answer: Answer, run: Run) -> list[str]:
-    """The error, its cause, and the cure."""
+def _error_lines(answer: Answer, run: Run) -> list[str]:
+    """The error, its cause, and the options that would lessen it."""
     from cortexbp.circuit.clusters import loop_count
 
     if run.impossible.all():
         return []
     comparison, loops = answer.comparison, loop_count(run.circuit.wiring)
-    noisy = getattr(run, "uncertainty", None) is not None
     lines = [f"The beliefs are approximate: {run.approximate}."] * bool(run.approximate)
-    cure = "a larger --budget lessens it" if run.circuit.clusters else "--clusters removes it"
+    remedy = "a larger --budget lessens it" if run.circuit.clusters else "--clusters removes it"
     if comparison is None:
         why = "would be slow or need much memory (--exact tries anyway)" if answer.too_costly else "was not asked for"
         lines.append(f"The exact answer {why}, so the error is unknown.")
@@ -174,10 +163,10 @@ def _diagnosis(answer: Answer, run: Run) -> list[str]:
         error = round(comparison.max_error, 12)
         lines.append(f"Max error: {probability(error)}, at {comparison.worst}" if error else "Max error: below 1e-12")
         visible = comparison.errors.max(axis=1) > max(_VISIBLE_ERROR, 100 * run.experiment.tol)
-        if noisy:
-            lines.append(f"Spike noise falls with a longer --duration.{f' Loops add error: {cure}.' * bool(loops)}")
+        if run.uncertainty is not None:
+            lines.append(f"Spike noise falls with a longer --duration.{f' Loops add error: {remedy}.' * bool(loops)}")
         elif loops and (visible & (np.array(run.statuses) == CONVERGED)).any():
-            lines.append(f"Converged does not mean exact. This is loop error: {cure}.")
+            lines.append(f"Converged does not mean exact. This is loop error: {remedy}.")
     if run.status != CONVERGED and run.sweeps is not None and not run.interrupted:
         longer = f"a larger {'--max-sweeps' if run.experiment.duration is None else '--duration'}"
         tries = f"--damping, --schedule double-loop, --clusters, or {longer}"

@@ -6,8 +6,8 @@ import cortexbp as cb
 from cortexbp._util import checks
 from cortexbp.analysis import schedule_comparison
 from cortexbp.cli import options as o
-from cortexbp.cli.arguments import check_figure_format, check_targets, load_evidence, load_model
-from cortexbp.cli.printing import counted, label_lines, printable, probability, show, show_json, table
+from cortexbp.cli.arguments import check_targets, load_evidence, load_model
+from cortexbp.cli.printing import counted, probability, show, show_json, table, title
 from cortexbp.engines.rate import Schedule
 from cortexbp.engines.rate.schedules import BY_NAME
 
@@ -36,18 +36,15 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Run several schedules over seeds, and compare the updates that they need and their errors."""
-
     named, first = _schedules(schedules.lower(), damping), checks.whole_number("seed", seed)
     chosen = range(first, first + int(checks.number("seeds", seeds, least=1, most=_MOST_SEEDS)))
-    check_targets([plot], [source, file])
-    check_figure_format(plot)
+    check_targets([], [source, file], plot)
     model = load_model(source)
     evidence = load_evidence(model, observations, file, id_column, labels, sheet)
     limits: dict[str, Any] = {"max_sweeps": max_sweeps, "tol": tol}
     mode, initial = "max" if maximise else "sum", "random" if random_start else None
     circuit = cb.wire(model, clusters, budget)
     found = cb.compare_schedules(circuit, evidence, named, seeds=chosen, mode=mode, initial=initial, **limits)
-    approximate = found.approximate
     try:
         if plot is not None:
             cb.plot.save(cb.plot.schedule_comparison(found), plot)
@@ -55,15 +52,12 @@ def compare(
         summary, impossible = found.table.to_dict("index"), len(evidence) - len(found.runs) // (len(named) * seeds)
         if as_json:
             runs = found.runs.to_dict("records")
-            facts = {"approximate": approximate, "labels": list(evidence.labels or ())}
+            facts = {"approximate": found.approximate, "labels": list(evidence.labels or ())}
             facts = {key: value for key, value in facts.items() if value}
             show_json({"schedules": summary, "runs": runs, "impossible_trials": impossible, **limits, **facts})
         else:
-            seen = counted(len(evidence), "trial") if evidence.batch else evidence.describe() or "no evidence"
-            title = f"{model.name or 'model'}, given {seen}: {counted(seeds, 'seed')}, tolerance {tol:g}"
-            remarks = _remarks(found, max_sweeps, impossible)
-            remarks += [f"The beliefs are approximate: {approximate}."] * bool(approximate)
-            show([printable(title), *label_lines(evidence), "", *_table(found, summary), *remarks])
+            heading = title(model, evidence, f"{counted(seeds, 'seed')}, tolerance {tol:g}")
+            show([*heading, *_table(summary), *_remarks(found, max_sweeps, impossible)])
 
 
 def _schedules(text: str, damping: float | None) -> dict[str, Schedule]:
@@ -73,14 +67,13 @@ def _schedules(text: str, damping: float | None) -> dict[str, Schedule]:
     return {name: schedule_comparison.named_schedule(name, damping if name in damped else None) for name in names}
 
 
-def _table(found: schedule_comparison.ScheduleComparison, summary: dict[Any, dict[Any, Any]]) -> list[str]:
-    numbers = {
-        key.replace("_", " "): [
-            "-" if row[key] is None else probability(round(row[key], 12)) if "error" in key else f"{row[key]:,.0f}"
-            for row in summary.values()
-        ]
-        for key in found.table.columns
-    }
+def _table(summary: dict[Any, dict[Any, Any]]) -> list[str]:
+    """A row for each schedule, from {schedule: {column: value}}."""
+    numbers: dict[str, list[str]] = {}
+    for row in summary.values():
+        for key, value in row.items():
+            cell = "-" if value is None else probability(round(value, 12)) if "error" in key else f"{value:,.0f}"
+            numbers.setdefault(key.replace("_", " "), []).append(cell)
     return table({"schedule": list(summary)}, numbers)
 
 
@@ -89,5 +82,7 @@ def _remarks(found: schedule_comparison.ScheduleComparison, max_sweeps: int | No
     lines = [f"Updates are those of converged runs. Each run was allowed {max_sweeps:,} sweeps of {sweep}."]
     lines += [f"Left out: {counted(impossible, 'impossible trial')}."] * bool(impossible)
     if found.truth is None:
-        return [*lines, "The exact answer would be slow or need much memory, so the errors are unknown."]
-    return [*lines, "Errors are against the exact answer, over all runs. Converged does not mean accurate."]
+        lines.append("The exact answer would be slow or need much memory, so the errors are unknown.")
+    else:
+        lines.append("Errors are against the exact answer, over all runs. Converged does not mean accurate.")
+    return lines + [f"The beliefs are approximate: {found.approximate}."] * bool(found.approximate)

@@ -1,28 +1,16 @@
 """Models, evidence and beliefs: what is true, what was seen, and the form of every answer."""
 
-from cortexbp.model.bayes import BayesNet
-from cortexbp.model.beliefs import Beliefs
-from cortexbp.model.continuous import Quantity
-from cortexbp.model.evidence import Evidence
-from cortexbp.model.factors import CPT, Factor
-from cortexbp.model.gates import And, NoisyMax, NoisyOr, Or
-from cortexbp.model.graph import FactorGraph, MarkovNet
-from cortexbp.model.sampling import sample
-from cortexbp.model.variables import Variables
-
-__all__ = [
-    "CPT",
-    "And",
-    "BayesNet",
-    "Beliefs",
-    "Evidence",
-    "Factor",
-    "FactorGraph",
-    "MarkovNet",
-    "NoisyMax",
-    "NoisyOr",
-    "Or",
-    "Quantity",
-    "Variables",
-    "sample",
-]
+from cortexbp.model.bayes import BayesNet as BayesNet
+from cortexbp.model.beliefs import Beliefs as Beliefs
+from cortexbp.model.continuous import Quantity as Quantity
+from cortexbp.model.evidence import Evidence as Evidence
+from cortexbp.model.factors import CPT as CPT
+from cortexbp.model.factors import Factor as Factor
+from cortexbp.model.gates import And as And
+from cortexbp.model.gates import NoisyMax as NoisyMax
+from cortexbp.model.gates import NoisyOr as NoisyOr
+from cortexbp.model.gates import Or as Or
+from cortexbp.model.graph import FactorGraph as FactorGraph
+from cortexbp.model.graph import MarkovNet as MarkovNet
+from cortexbp.model.sampling import sample as sample
+from cortexbp.model.variables import Variables as Variables

@@ -114,6 +114,7 @@ class Columns:
         variables, fitting = self.variables, dict[tuple[str, ...], bool]()
 
         def has_states_of(index: int) -> bool:
+            """Whether every cell could observe this variable. Many variables share their states."""
             if (states := variables.states(index)) not in fitting:
                 fitting[states] = bool(cells) and all(_could_observe(cell, states) for cell in cells)
             return fitting[states]

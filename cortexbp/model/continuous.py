@@ -12,7 +12,7 @@ from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, read_only
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.model.beliefs import Belief
-from cortexbp.model.factors import CPT, Factor, as_floats, check_table_size, require_entries
+from cortexbp.model.factors import CPT, Factor, as_floats, require_table
 from cortexbp.model.variables import MOST_STATES
 
 Function = Callable[..., Any]  # Takes one array for each quantity. They broadcast against each other.
@@ -106,11 +106,7 @@ class Quantity:
 
     def variance(self, belief: Any) -> Any:
         """The expected square of the `difference` from the `mean`, in the quantity's units squared."""
-
-        def spread(weights: Floats) -> Any:
-            return (weights * self.difference(self.values, self._mean(weights)[..., None]) ** 2).sum(axis=-1)
-
-        return self._read(belief, spread)
+        return self._read(belief, self._variance)
 
     def resultant(self, belief: Any) -> Any:
         """The length R of a circular quantity's population vector: 0 if uniform, 1 if certain."""
@@ -128,6 +124,9 @@ class Quantity:
         vector = self._vector(weights)
         turns = np.round(np.angle(vector) / (2 * np.pi), 14) % 1
         return np.where(np.abs(vector) > _SHORTEST_VECTOR, self.low + turns * (self.high - self.low), np.nan)
+
+    def _variance(self, weights: Floats) -> Any:
+        return (weights * self.difference(self.values, self._mean(weights)[..., None]) ** 2).sum(axis=-1)
 
     def _read(self, belief: Any, statistic: Callable[[Floats], Any]) -> Any:
         """The statistic of each distribution. In a batch, those without one are masked, as in impossible trials."""
@@ -159,8 +158,7 @@ def _names(scope: Sequence[Quantity]) -> list[str]:
 def _tabulate(function: Function, scope: Sequence[Quantity], subject: str, log: bool) -> Floats:
     """A function's checked values on the quantities' grid. Logarithms are raised, with a peak of 1 in each row."""
     shape = tuple(quantity.units for quantity in scope)
-    check_table_size(shape, subject)
-    require_entries(math.prod(shape), subject)
+    require_table(shape, subject)
     axes = np.meshgrid(*(quantity.values for quantity in scope), indexing="ij", sparse=True)
     values = as_floats(function(*axes), subject)
     try:

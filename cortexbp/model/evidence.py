@@ -105,6 +105,10 @@ class Evidence:
 
         return pd.Index(self.ids or range(len(self)), name=name, tupleize_cols=False)
 
+    def id_of(self, trial: int) -> Any:
+        """The id of the trial at a position, or else that position."""
+        return self.ids[trial] if self.ids else trial
+
     def __len__(self) -> int:
         return len(self.likelihoods)
 
@@ -213,6 +217,7 @@ def split_frame(
     import pandas as pd
 
     def cells(column: Any) -> tuple[Any, ...]:
+        """A column or an index as plain values, with None for gaps."""
         return tuple(None if is_missing(cell) or cell is pd.NaT else cell for cell in column.tolist())
 
     headings = dict(enumerate(map(str, frame.columns)))

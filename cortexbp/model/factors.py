@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -24,7 +24,6 @@ Rows = ArrayLike | Mapping[Any, Any]
 # Callers' arrays and the copies made of them, both by the id of the caller's array.
 _ORIGINALS: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 _COPIES: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
-_NO_PLACE = nullcontext()
 _SCALARS = frozenset({str, int, float})
 
 
@@ -137,17 +136,15 @@ class Block:
         return np.asarray(self.tables[row if len(self.tables) > 1 else 0])
 
 
-def located(where: str) -> AbstractContextManager[None]:
-    """Open the message of any error in the block with a place."""
-    return _prefixing(where) if where else _NO_PLACE
+@dataclass(slots=True)
+class located(AbstractContextManager[None]):
+    """Open the message of any error in the block with a place, unless that is empty."""
 
+    where: str
 
-@contextmanager
-def _prefixing(where: str) -> Iterator[None]:
-    try:
-        yield
-    except CortexBPError as error:
-        raise type(error)(f"{where}: {error}") from None
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.where and isinstance(error, CortexBPError):
+            raise type(error)(f"{self.where}: {error}") from None
 
 
 def apparent_shape(values: object) -> tuple[int, ...]:
@@ -184,6 +181,12 @@ def check_table_size(shape: Sequence[int], subject: str) -> None:
 def require_entries(count: float, purpose: str) -> None:
     """Refuse tables of so many entries in all, if they would pass the memory limit."""
     memory.require(_BYTES_PER_ENTRY * count, purpose, "Use fewer or smaller tables")
+
+
+def require_table(shape: Sequence[int], subject: str) -> None:
+    """Refuse one table that passes either limit, before it is built."""
+    check_table_size(shape, subject)
+    require_entries(math.prod(shape), subject)
 
 
 def scope_of(variables: Variables, names: Sequence[Name]) -> tuple[int, ...]:

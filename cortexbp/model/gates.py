@@ -1,6 +1,5 @@
 """Compact CPTs, linear in the number of parents: noisy-MAX, noisy-OR, OR and AND."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
@@ -10,15 +9,7 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.errors import CortexBPError
-from cortexbp.model.factors import (
-    CopiesArguments,
-    Rows,
-    as_names,
-    check_table_size,
-    require_entries,
-    scope_of,
-    table_of,
-)
+from cortexbp.model.factors import CopiesArguments, Rows, as_names, require_entries, require_table, scope_of, table_of
 from cortexbp.model.variables import Name, Variables
 
 ROW_SUM_TOLERANCE = 0.0101  # Admits 0.33, 0.33, 0.33.
@@ -58,8 +49,7 @@ class Gate:
 
     def table(self, subject: str = "the gate") -> Floats:
         """The full CPT: (*parents' states, child's states)."""
-        check_table_size(self.shape, subject)
-        require_entries(math.prod(self.shape), subject)
+        require_table(self.shape, subject)
         return np.array(self._joint(self.leak, self.effects), order="C")
 
     def rows(self, states: Ints) -> Floats:
@@ -184,11 +174,9 @@ class Or(CopiesArguments):
     def gate(self, variables: Variables) -> Gate:
         """This gate as arrays, checked against a model's variables."""
         scope = scope_of(variables, [*as_names(self.parents), self.child])
-        deciding = [self._deciding_state(_on_state(variables, index, self.on)) for index in scope]
+        on = [_on_state(variables, index, self.on) for index in scope]
+        deciding = [1 - state for state in on] if isinstance(self, And) else on  # An AND is an OR of the off states.
         return _binary_gate(scope, deciding, [1.0] * (len(scope) - 1), 0.0)
-
-    def _deciding_state(self, on: int) -> int:
-        return on
 
 
 class And(Or):
@@ -200,9 +188,6 @@ class And(Or):
     >>> net.cpt("c")[..., 1].tolist()  # P(c is on | a, b)
     [[0.0, 0.0], [0.0, 1.0]]
     """
-
-    def _deciding_state(self, on: int) -> int:
-        return 1 - on
 
 
 def _check_by_parent(given: object, subject: str) -> None:
@@ -223,6 +208,7 @@ def _binary_gate(scope: tuple[int, ...], active: Sequence[int], chances: Sequenc
     """`active` is the "on" state of each variable of `scope`, and `chances` the strength of each parent."""
 
     def row(chance: float) -> list[float]:
+        """The distribution over the child's states in which it is on with this probability."""
         return [1 - chance, chance] if active[-1] else [chance, 1 - chance]
 
     effects = tuple(

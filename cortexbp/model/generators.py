@@ -16,6 +16,7 @@ __all__ = ["chain", "diagnostic", "grid_edges", "hmm", "ising_grid", "potts_grid
 
 _LARGEST_LOG_WEIGHT = 700  # exp overflows just above.
 _SPINS = np.array([-1.0, 1.0])
+_Blocks = list[tuple[ArrayLike, ArrayLike]]  # (scopes, tables), for `from_arrays`
 
 
 def chain(
@@ -91,10 +92,7 @@ def tree(size: int, states: int = 2, *, branching: int | None = None, seed: int 
     else:
         parents = (children - 1) // checks.whole_number("branching", branching, least=1)
     tables = rng.dirichlet(np.ones(states), (size, states))
-    blocks: list[tuple[ArrayLike, ArrayLike]] = [
-        ([[0]], tables[0, 0]),
-        (np.column_stack([parents, children]), tables[1:]),
-    ]
+    blocks: _Blocks = [([[0]], tables[0, 0]), (np.column_stack([parents, children]), tables[1:])]
     return BayesNet.from_arrays(np.full(size, states), blocks, name="tree")
 
 
@@ -144,8 +142,7 @@ def potts_grid(
     (4, 4)
     """
     sites, edges = _grid(rows, columns, periodic)
-    rng = _random(seed)
-    return _pairwise("Potts grid", sites, edges, _states(states), field, coupling, ferromagnetic, rng)
+    return _pairwise("Potts grid", sites, edges, _states(states), field, coupling, ferromagnetic, _random(seed))
 
 
 def random_graph(
@@ -233,7 +230,7 @@ def _rows(name: str, given: ArrayLike | None, count: int, shape: tuple[int, ...]
 
 def _chain_blocks(
     length: int, states: int, initial: ArrayLike | None, transition: ArrayLike | None, rng: np.random.Generator
-) -> list[tuple[ArrayLike, ArrayLike]]:
+) -> _Blocks:
     links = np.arange(length - 1)[:, None] + [0, 1]
     return [
         ([[0]], _rows("initial", initial, 1, (states,), rng)),

@@ -1,7 +1,7 @@
 """Factor graphs: p(x) is proportional to the product of the factors."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any, Self, overload
@@ -162,7 +162,7 @@ class FactorGraph:
     @cached_property
     def _locations(self) -> Ints:
         """(factors, 2): each factor's block and row in it. A gate has block -1."""
-        locations = np.empty((sum(len(block.ids) for block in self.blocks) + len(self.gates), 2), dtype=np.int64)
+        locations = np.empty((len(self.factors), 2), dtype=np.int64)
         for position, block in enumerate(self.blocks):
             locations[block.ids, 0], locations[block.ids, 1] = position, np.arange(len(block.ids))
         for position, gate in enumerate(self.gates):
@@ -279,9 +279,6 @@ class _Factors(Sequence[Factor]):
         factor = Factor(tuple(names[i] for i in self._model.scope(index)), None)
         vars(factor)["table"] = self._model.table(index)  # It is the model's own and read-only, so it needs no copy.
         return factor
-
-    def __iter__(self) -> Iterator[Factor]:
-        return (self[position] for position in range(len(self)))
 
     def __len__(self) -> int:
         return sum(len(block.ids) for block in self._model.blocks) + len(self._model.gates)

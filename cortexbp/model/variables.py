@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
+from operator import length_hint
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cortexbp._util import memory
 from cortexbp._util.arrays import Ints, offsets_of, read_only
 from cortexbp.errors import CortexBPError, TooLarge, unknown_name
 from cortexbp.model.matching import state_matcher
@@ -50,11 +52,13 @@ class Variables(ByName[tuple[str, ...]]):
         self.names = _distinct(states, "variable", "the model")
         named = [_state_names(name, given) for name, given in zip(self.names, states.values(), strict=True)]
         self._states: Sequence[tuple[str, ...]] | None = named
-        self._set_sizes(list(map(len, named)))
+        self._set_sizes(np.array(list(map(len, named))))
 
     @classmethod
     def numbered(cls, cardinalities: ArrayLike) -> Self:
         """Variables and states named "0", "1", ..., with no Python object for each until names are used."""
+        _check_limits(most_states=1, units=(count := length_hint(cardinalities)))  # A range takes no memory yet.
+        memory.require(24.0 * count, f"a model of {count:,} variables", "Make it smaller")
         try:
             sizes = np.asarray(cardinalities)
         except ValueError:  # ragged
@@ -66,13 +70,13 @@ class Variables(ByName[tuple[str, ...]]):
         variables._set_sizes(sizes)
         return variables
 
-    def _set_sizes(self, sizes: ArrayLike) -> None:
-        self.cardinalities: Ints = read_only(np.array(sizes, dtype=np.int64))
-        if not len(self):
+    def _set_sizes(self, sizes: Ints) -> None:
+        """Check the numbers of states, and only then copy them."""
+        if not len(sizes):
             raise CortexBPError("a model needs at least one variable")
+        _check_limits(sizes.max(), sizes.sum())
+        self.cardinalities: Ints = read_only(sizes.astype(np.int64))
         self.offsets: Ints = read_only(offsets_of(self.cardinalities))
-        if self.cardinalities.max() > MOST_STATES or self.offsets[-1] > MOST_UNITS:
-            raise TooLarge(f"a variable may have {MOST_STATES:,} states, and a model {MOST_UNITS:,} in all")
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -144,6 +148,11 @@ class Variables(ByName[tuple[str, ...]]):
 
     def __repr__(self) -> str:
         return f"Variables({dict(self)})" if len(self) <= 20 else f"<{len(self):,} variables>"
+
+
+def _check_limits(most_states: int, units: int) -> None:
+    if most_states > MOST_STATES or units > MOST_UNITS:
+        raise TooLarge(f"a variable may have {MOST_STATES:,} states, and a model {MOST_UNITS:,} in all")
 
 
 @lru_cache(maxsize=256)

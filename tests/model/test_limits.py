@@ -90,3 +90,18 @@ def test_the_memory_limit_counts_all_tables_together(monkeypatch):
     factors, blocks = [(["a", "b"], table) for table in tables], [([[0, 1]], table) for table in tables]
     assert bytes_taken_before_refusal(lambda: cb.FactorGraph({"a": 100, "b": 100}, factors)) < 1e7
     assert bytes_taken_before_refusal(lambda: cb.FactorGraph.from_arrays([100, 100], blocks)) < 1e7
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "sizes"),
+    [("0.1", ones(10**7)), ("0.1", range(1, 10**7)), ("1000", range(1, 2**29)), ("1000", np.broadcast_to(64, 10**7))],
+    ids=["memory, array", "memory, range", "variables", "units"],
+)
+def test_numbered_variables_are_refused_before_they_are_copied(monkeypatch, gigabytes, sizes):
+    monkeypatch.setenv("CORTEXBP_MEMORY_GB", gigabytes)
+    assert bytes_taken_before_refusal(lambda: cb.Variables.numbered(sizes)) < 1e7
+
+
+def test_a_number_of_states_does_not_wrap_round_to_a_negative_one():
+    with pytest.raises(cb.TooLarge):
+        cb.Variables.numbered(np.array([2, 2**64 - 1], dtype=np.uint64))

@@ -35,6 +35,7 @@ def read(source: Source) -> BayesNet:
 
 
 def _masked(match: re.Match[str]) -> str:
+    """A quoted name with its delimiters masked, or spaces for a comment."""
     if match[1] is not None:
         return f" {match[1].translate(MASK)} "
     # An unclosed comment must not hide the rest of the file.
@@ -108,9 +109,9 @@ class _Reader:
         header = block[2].strip()
         before, bar, after = header[1:-1].partition("|")
         names = self._names(before, 1) + self._names(after, after.count(",") + 1)
-        if not all(name in self.builder for name in names):
+        if not all(name in self.builder.indices for name in names):
             spaced = self._names(f"{before} {after}", 0)
-            names = spaced if not bar or all(name in self.builder for name in spaced) else names
+            names = spaced if not bar or all(name in self.builder.indices for name in spaced) else names
         if header[:1] != "(" or header[-1:] != ")" or not names:
             raise CortexBPError(f"expected probability ( child | parents ), not {self._name(header)[:60]!r}")
         scope = self.builder.scope(names[0], names[1:], block.start(1))

@@ -85,18 +85,11 @@ def check_implied_entries(count: int) -> None:
 
 
 def unsupported(name: str, kind: str) -> CortexBPError:
-    reason = {
-        "decision": "this is an influence diagram",
-        "utility": "this is an influence diagram",
-        "continuous": "discretise it first",
-    }.get(kind, "this kind is not supported")
+    """The error for a node that is not a discrete chance node."""
+    reason = "discretise it first" if kind == "continuous" else "this kind is not supported"
+    if kind in ("decision", "utility"):
+        reason = "this is an influence diagram"
     return CortexBPError(f"{name!r} is a node of kind {kind!r}: {reason}. Only discrete chance nodes are read")
-
-
-def _child_last(values: Sequence[float], states: int) -> list[float]:
-    """Reorder a flat table from (child, *parents) to (*parents, child)."""
-    rows = len(values) // states
-    return list(chain.from_iterable(values[row::rows] for row in range(rows)))
 
 
 class Builder:
@@ -106,26 +99,23 @@ class Builder:
         self.source = source
         self.names: list[str] = []
         self.states: list[tuple[str, ...]] = []
-        self._indices: dict[str, int] = {}
+        self.indices: dict[str, int] = {}
         self._positions: list[int] = []
         self._defined: set[int] = set()
         self._tables: defaultdict[tuple[int, ...], tuple[list[Sequence[int]], list[float]]]
         self._tables = defaultdict(lambda: ([], []))
-        self._gates: list[NoisyMax] = []
+        self.gates: list[NoisyMax] = []
         self._implied = 0
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._indices
 
     def add_variable(self, name: str, states: Sequence[str], position: int) -> None:
         if not name:
             raise CortexBPError("a variable has no name")
-        if name in self._indices:
-            first = self.source.line(self._positions[self._indices[name]])
+        if name in self.indices:
+            first = self.source.line(self._positions[self.indices[name]])
             raise CortexBPError(f"the variable {name!r} is declared twice; the first is on line {first}")
         if not states or len(set(states)) < len(states):
             Variables({name: states})  # Raises the model's own error, here where the place is known.
-        self._indices[name] = len(self.names)
+        self.indices[name] = len(self.names)
         self.names.append(name)
         self.states.append(tuple(states))
         self._positions.append(position)
@@ -133,7 +123,7 @@ class Builder:
     def scope(self, child: str, parents: Sequence[str], position: int) -> list[int]:
         """Begin the CPT of `child`: the positions of its parents, then its own."""
         try:
-            scope = [self._indices[name] for name in (*parents, child)]
+            scope = [self.indices[name] for name in (*parents, child)]
         except KeyError as error:
             raise unknown_name("variable", error.args[0], self.names) from None
         if scope[-1] in self._defined:
@@ -194,7 +184,8 @@ class Builder:
             )
         scopes, entries = self._tables[shape]
         scopes.append(scope)
-        entries += _child_last(values, shape[-1]) if child_slowest else values
+        rows = len(values) // shape[-1]
+        entries += chain.from_iterable(values[row::rows] for row in range(rows)) if child_slowest else values
 
     def add_rows(self, scope: Sequence[int], rows: Mapping[int, list[float]], default: list[float] | None) -> None:
         """`rows` are keyed by `row_number`, and `default` stands for all the others."""
@@ -208,9 +199,6 @@ class Builder:
         self.imply((count - len(rows)) * len(default or ()))
         self.add_table(scope, list(chain.from_iterable(map(rows.get, range(count), repeat(default or [])))))
 
-    def add_gate(self, gate: NoisyMax) -> None:
-        self._gates.append(gate)
-
     def build(self, name: str, row_position: Callable[[int, Sequence[int]], int | None] | None = None) -> BayesNet:
         """`row_position(child, parents' states)` finds a faulty row in the source, where rows have places."""
         if not self.names:
@@ -218,17 +206,18 @@ class Builder:
         variables = Variables(dict(zip(self.names, self.states, strict=True)))
         blocks, gates = [], []
         # A bare structure may leave out its roots. Beside tables that have numbers, the file is more likely cut short.
-        if not self._gates and not any(any(entries) for _, entries in self._tables.values()):
+        if not self.gates and not any(any(entries) for _, entries in self._tables.values()):
             for root in sorted(set(range(len(self.names))) - self._defined):
                 self.add_table([root], [])
         for shape, (listed, entries) in self._tables.items():
             scopes = np.array(listed, dtype=np.int64)
             blocks.append(Block(scopes, np.array(entries, dtype=float).reshape(-1, *shape), scopes[:, -1]))
-        for gate in self._gates:
+        for gate in self.gates:
             with self.source.at(self._positions[variables.index(gate.child)]):
                 gates.append(gate.gate(variables))
 
         def place(child: int, at: Sequence[int]) -> str:
+            """The line of a CPT's faulty row, or else of the CPT."""
             row = row_position(child, at) if row_position and at else None
             return self.source.place(row or self._positions[child])
 

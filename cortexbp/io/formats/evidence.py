@@ -13,9 +13,9 @@ from cortexbp._util.arrays import ranges
 from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError, TooLarge, unknown_name
 from cortexbp.io.formats.evidence_tables import label_cells, read_table, trial_ids
-from cortexbp.io.formats.number_stream import NumberStream, without_comments
+from cortexbp.io.formats.number_stream import NumberStream
 from cortexbp.io.formats.sheets import text_sheets, workbook_sheets
-from cortexbp.io.formats.source import Source, suffix_of
+from cortexbp.io.formats.source import Source, known_suffix
 from cortexbp.model import Evidence, FactorGraph, Variables
 from cortexbp.model.columns import Columns
 from cortexbp.model.factors import located
@@ -50,7 +50,7 @@ def read_evidence(
     >>> evidence.as_dict(0), evidence.as_dict(1), evidence.labels
     ({'W': 'yes'}, {}, {'subject': ('s1', 's2'), 'rt': (0.43, 0.51)})
     """
-    suffix = suffix_of(path, (*_SEPARATORS, ".xlsx", ".json", ".evid"), "an evidence")
+    suffix = known_suffix(path, (*_SEPARATORS, ".xlsx", ".json", ".evid"), "an evidence")
     if not isinstance(model, FactorGraph):
         raise CortexBPError(f"read_evidence(path, model) needs a model, not {model!r:.80}")
     if sheet is not None and suffix != ".xlsx":
@@ -58,8 +58,7 @@ def read_evidence(
     if suffix == ".evid":
         if id_column is not None or labels:
             raise CortexBPError(f"{path}: UAI evidence has no id column and no labels")
-        source = Source.read(path)
-        return _from_uai(NumberStream(source.path, without_comments(source)), model.variables)
+        return _from_uai(NumberStream(Source.read(path)), model.variables)
     columns = Columns(model.variables, id_column, labels)
     if suffix == ".json":
         return _from_json(Source.read(path), columns)
@@ -95,6 +94,7 @@ def _from_json(source: Source, columns: Columns) -> Evidence:
     memory.require(8.0 * len(objects) * len(others), f"{source.path}: {len(others):,} labels", "Split the file")
 
     def texts(at: int) -> list[str]:
+        """The cells under the key `others[at]`, as a table would hold them."""
         return ["" if (cell := seen.get(others[at])) is None else str(_as_written(cell)) for seen in objects]
 
     with located(source.path):
@@ -127,7 +127,6 @@ def _from_uai(stream: NumberStream, variables: Variables) -> Evidence:
         for _ in range(first):
             heads.append(position)
             position += 1 + 2 * stream.count(position, f"its {first:,} observations, or samples, are complete")
-        stream.need(position, "the end of its last sample")
         stream.finish(position, f"its {first:,} observations, or samples")
     size = 8.0 * len(heads) * (len(variables) + variables.units)
     memory.require(size, f"evidence for {len(heads):,} trials", "Split the file")

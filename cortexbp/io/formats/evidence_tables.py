@@ -72,6 +72,7 @@ def _holds_evidence(table: _Table, columns: Columns) -> bool:
 
 
 def _filled(cells: Sequence[str]) -> list[str]:
+    """The cells that hold more than spaces."""
     return list(filter(str.strip, cells))
 
 

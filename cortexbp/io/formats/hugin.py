@@ -53,6 +53,7 @@ def read(source: Source) -> BayesNet:
 
 
 def _masked(match: re.Match[str]) -> str:
+    """An interval or a string with its delimiters masked, or spaces for a comment."""
     if match[0][0] in "[(":
         return match[0].translate(MASK)
     return blank(match) if match[0][0] == "%" else f'"{match[0][1:-1].translate(MASK)}"'

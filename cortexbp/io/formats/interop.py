@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from importlib import import_module
 from itertools import combinations
 from types import ModuleType
@@ -43,14 +42,11 @@ def from_pgmpy(model: Any) -> FactorGraph:
     ('lung', 'tub')
     """
     kinds = _optional("pgmpy.models")
-    directed = isinstance(model, kinds.DiscreteBayesianNetwork) and not isinstance(
-        model, kinds.FunctionalBayesianNetwork
-    )
-    if not directed and not isinstance(model, kinds.DiscreteMarkovNetwork | kinds.FactorGraph):
-        raise CortexBPError(
-            "expected pgmpy's DiscreteBayesianNetwork, DiscreteMarkovNetwork or FactorGraph, "
-            f"not a {type(model).__name__}"
-        )
+    directed = isinstance(model, kinds.DiscreteBayesianNetwork)
+    known = directed or isinstance(model, kinds.DiscreteMarkovNetwork | kinds.FactorGraph)
+    if not known or isinstance(model, kinds.FunctionalBayesianNetwork):
+        expected = "pgmpy's DiscreteBayesianNetwork, DiscreteMarkovNetwork or FactorGraph"
+        raise CortexBPError(f"expected {expected}, not a {type(model).__name__}")
     tables = model.get_cpds() if directed else model.get_factors()
     states: dict[Any, list[Any]] = {table.variable: table.state_names[table.variable] for table in tables if directed}
     factors = []
@@ -95,7 +91,7 @@ def to_pgmpy(model: FactorGraph) -> Any:
     result.name = model.name
     result.add_nodes_from(model.variables)
     # add_cpds and add_factors search all the nodes for each table, which takes quadratic time.
-    for scope, table in _tables(model) if directed else _cliques(model):
+    for scope, table in _tables(model):
         states = {name: list(model.variables[name]) for name in scope}
         if directed:
             *parents, child = scope
@@ -150,7 +146,7 @@ def to_pyagrum(model: FactorGraph) -> Any:
         for name, states in model.variables.items():
             result.add(gum.LabelizedVariable(name, name, list(states)))
         result.beginTopologyTransformation()
-        for scope, _ in (factors := list(_tables(model) if directed else _cliques(model))):
+        for scope, _ in (factors := _tables(model)):
             if directed:
                 for parent in scope[-2::-1]:
                     result.addArc(parent, scope[-1])
@@ -165,15 +161,17 @@ def to_pyagrum(model: FactorGraph) -> Any:
     return result
 
 
-def _tables(model: FactorGraph) -> Iterator[tuple[tuple[str, ...], Floats]]:
-    return ((tuple(map(str, factor.scope)), factor.table) for factor in model.factors)
+def _tables(model: FactorGraph) -> list[tuple[tuple[str, ...], Floats]]:
+    """(scope, table) of each CPT; or else one for each set of variables, none empty and none left out.
 
-
-def _cliques(model: FactorGraph) -> list[tuple[tuple[str, ...], Floats]]:
-    """One table for each set of variables, none empty and none left out, as both libraries need."""
+    Both libraries need that of an undirected model.
+    """
+    factors = [(tuple(map(str, factor.scope)), factor.table) for factor in model.factors]
+    if isinstance(model, BayesNet):
+        return factors
     cliques: dict[frozenset[str], tuple[tuple[str, ...], Floats]] = {}
     names, sizes = model.variables.names, model.variables.cardinalities
-    for scope, table in _tables(model):
+    for scope, table in factors:
         if not scope:
             scope, table = names[:1], np.full(sizes[0], table)
         if earlier := cliques.get(frozenset(scope)):

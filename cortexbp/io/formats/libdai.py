@@ -10,20 +10,19 @@ import numpy as np
 from cortexbp._util.arrays import Floats, Ints, ranges
 from cortexbp.io.formats import writing
 from cortexbp.io.formats.builder import check_implied_entries
-from cortexbp.io.formats.number_stream import NumberStream, shape_groups, without_comments
+from cortexbp.io.formats.number_stream import NumberStream, shape_groups
 from cortexbp.io.formats.source import Source
 from cortexbp.model import FactorGraph, Variables
 from cortexbp.model.factors import Block
 
 
 def read(source: Source) -> FactorGraph:
-    stream = NumberStream(source.path, without_comments(source))
+    stream = NumberStream(source)
     position, heads = 1, []
     for _ in range(stream.count(0, "the number of factors")):
         heads.append(position)
         position += 1 + 2 * stream.count(position, "a factor's number of variables")
         position += 1 + 2 * stream.count(position, "a factor's number of entries")
-    stream.need(position, "the end of its last factor")
     stream.finish(position, "the last factor")
     starts = np.array(heads, dtype=np.int64)
     arities = stream.values[starts].astype(np.int64)
@@ -80,6 +79,7 @@ def write(model: FactorGraph) -> Iterator[str]:
     yield f"{len(model.factors) + lone.sum()}\n"
 
     def heads(scopes: Ints, _: Floats) -> list[str]:
+        """The lines before each factor's entries: its arity, then its variables' labels and sizes."""
         count, arity = scopes.shape
         template = f"\n{arity}\n{' '.join(['%s'] * arity)}\n{' '.join(map(str, sizes[scopes[0]]))}\n"
         return writing.from_template(template, labels[scopes].ravel().tolist(), count)

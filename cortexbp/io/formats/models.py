@@ -7,7 +7,7 @@ from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats import bif, hugin, libdai, uai, writing, xdsl, xmlbif
 from cortexbp.io.formats.builder import BlankTables
-from cortexbp.io.formats.source import Source, plain_path, read_bytes, suffix_of
+from cortexbp.io.formats.source import Source, format_suffix, known_suffix, read_bytes
 from cortexbp.io.formats.xml_tree import Document
 from cortexbp.model import FactorGraph
 
@@ -39,9 +39,9 @@ def read(path: PathLike, *, for_learning: bool = False) -> FactorGraph:
     >>> cb.read("asia.bif").parents("either")
     ('lung', 'tub')
     """
-    if advice := _HOW_TO_CONVERT.get(plain_path(path).suffix.lower()):
+    if advice := _HOW_TO_CONVERT.get(format_suffix(path)):
         raise CortexBPError(f"{path}: {advice}")
-    reader, data = _READERS[suffix_of(path, _READERS, "a model")], read_bytes(path)
+    reader, data = _READERS[known_suffix(path, _READERS, "a model")], read_bytes(path)
     if reader is bif and re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*+<", data):
         reader = xmlbif  # Weka also saves XMLBIF as .bif.
     source = Document(str(path), data) if reader in (xmlbif, xdsl) and data else Source.decode(path, data)
@@ -68,4 +68,4 @@ def write(model: FactorGraph, path: PathLike) -> None:
     """
     if not isinstance(model, FactorGraph):
         raise CortexBPError(f"write(model, path) needs a model first, not {model!r:.80}")
-    writing.write_text(path, FORMATS[suffix_of(path, FORMATS, "a model")].write(model), read_back=True)
+    writing.write_text(path, FORMATS[known_suffix(path, FORMATS, "a model")].write(model), read_back=True)

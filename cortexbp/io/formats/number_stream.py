@@ -18,19 +18,17 @@ _CHUNK = re.compile(r".{1,100000}\S*", re.DOTALL)
 _LARGEST_COUNT = 2**53
 
 
-def without_comments(source: Source) -> str:
-    return re.sub(r"#[^\n]*", "", source.text) if "#" in source.text else source.text
+def without_comments(text: str) -> str:
+    return re.sub(r"#[^\n]*", "", text) if "#" in text else text
 
 
 class NumberStream(Source):
     """A source whose positions count numbers, not characters."""
 
-    values: Floats
-
-    def __init__(self, path: str, text: str) -> None:
-        super().__init__(path, text)
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.path, without_comments(source.text))
         try:
-            self.values = np.fromiter(map(float, self._words()), dtype=np.float64)
+            self.values: Floats = np.fromiter(map(float, self._words()), dtype=np.float64)
         except ValueError:
             position, word = next(pair for pair in enumerate(self._words()) if not is_number(pair[1]))
             with self.at(position):
@@ -45,10 +43,12 @@ class NumberStream(Source):
         return super().line(word.start() if word else len(self.text.rstrip()))
 
     def need(self, end: int, what: str) -> None:
+        """Refuse a file with fewer than `end` numbers."""
         if end > len(self.values):
             raise self.error(len(self.values), f"the file ends before {what}")
 
     def count(self, position: int, what: str) -> int:
+        """The number at `position`, which must be whole and not negative."""
         self.need(position + 1, what)
         value: float = self.values.item(position)
         if not (value.is_integer() and 0 <= value <= _LARGEST_COUNT):
@@ -68,6 +68,8 @@ class NumberStream(Source):
         return self.error(position, f"{what} must be a whole number {bounds}, not {self.values[position]:g}")
 
     def finish(self, end: int, what: str) -> None:
+        """Refuse a file that does not stop exactly at `end`, where `what` ends."""
+        self.need(end, f"the end of {what}")
         if end < len(self.values):
             raise self.error(end, f"there are {len(self.values) - end:,} more numbers after {what}")
 

@@ -9,7 +9,7 @@ import numpy as np
 from cortexbp._util.files import PathLike
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats import writing
-from cortexbp.io.formats.source import suffix_of
+from cortexbp.io.formats.source import known_suffix
 from cortexbp.model import Beliefs
 from cortexbp.model.columns import unused_name
 from cortexbp.model.matching import is_number
@@ -73,7 +73,7 @@ def write_results(result: Result, path: PathLike) -> None:
     >>> pd.read_csv("posterior.csv")["R=yes"].round(4).tolist()
     [0.0582]
     """
-    suffix = suffix_of(path, (*_SEPARATORS, *_UAI_LINES), "a results")
+    suffix = known_suffix(path, (*_SEPARATORS, *UAI_RESULTS), "a results")
     if not isinstance(getattr(result, "beliefs", None), Beliefs):
         raise CortexBPError(f"write_results(result, path) needs a result first, not {result!r:.80}")
     if suffix in _SEPARATORS:
@@ -82,7 +82,7 @@ def write_results(result: Result, path: PathLike) -> None:
     if suffix != ".pr" and result.beliefs.impossible.any():
         trial = int(result.beliefs.impossible.argmax())
         raise CortexBPError(f"trial {trial} is impossible, which a {suffix.upper()} file can't show. Use .csv")
-    lines = list(_UAI_LINES[suffix](result))
+    lines = list(UAI_RESULTS[suffix](result))
     count = [str(len(lines))] if len(lines) > 1 else []
     writing.write_text(path, (f"{line}\n" for line in (suffix[1:].upper(), *count, *lines)))
 
@@ -123,9 +123,9 @@ def _assignments(result: Result) -> Iterator[str]:
     variables = result.beliefs.variables
     assignments = list(result.assignment) if result.beliefs.evidence.batch else [result.assignment]
     if None in assignments:
-        trial = result.beliefs.evidence.index()[assignments.index(None)]
+        trial = result.beliefs.evidence.id_of(assignments.index(None))
         raise CortexBPError(f"trial {trial} has {NO_ASSIGNMENT}. A .MAP file can't show that; use .csv for the beliefs")
     return (" ".join(map(str, [len(variables), *states])) for states in variables.positions(assignments).tolist())
 
 
-_UAI_LINES = {".mar": _marginals, ".pr": _log10_evidence, ".map": _assignments}
+UAI_RESULTS = {".mar": _marginals, ".pr": _log10_evidence, ".map": _assignments}

@@ -83,11 +83,8 @@ def workbook_sheets(path: PathLike) -> list[Sheet]:
         archive = zipfile.ZipFile(io.BytesIO(data))
         check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
         book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
-    places = {sheet.title: f"{path}[{sheet.title}]" for sheet in book.worksheets}
-    return [
-        Sheet(sheet.title, "", places[sheet.title], _worksheet_rows(sheet, archive, places[sheet.title]))
-        for sheet in book.worksheets
-    ]
+    places = [(sheet, f"{path}[{sheet.title}]") for sheet in book.worksheets]
+    return [Sheet(sheet.title, "", place, _worksheet_rows(sheet, archive, place)) for sheet, place in places]
 
 
 @contextmanager

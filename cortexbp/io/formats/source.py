@@ -4,9 +4,9 @@ import gzip
 import re
 import zlib
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
 
 from cortexbp._util.files import PathLike, as_path
 from cortexbp.errors import CortexBPError, TooLarge
@@ -36,8 +36,13 @@ def plain_path(path: PathLike) -> Path:
     return whole.with_suffix("") if whole.suffix.lower() == ".gz" else whole
 
 
-def suffix_of(path: PathLike, known: Collection[str], kind: str) -> str:
-    if (suffix := plain_path(path).suffix.lower()) not in known:
+def format_suffix(path: PathLike) -> str:
+    """The suffix that names the format, in lower case: ".bif" for model.BIF.gz."""
+    return plain_path(path).suffix.lower()
+
+
+def known_suffix(path: PathLike, known: Collection[str], kind: str) -> str:
+    if (suffix := format_suffix(path)) not in known:
         raise CortexBPError(f"{path}: {kind} file must end in one of {', '.join(known)}, with or without .gz")
     return suffix
 
@@ -90,20 +95,17 @@ class Source:
     def error(self, position: int, problem: str) -> CortexBPError:
         return CortexBPError(f"{self.place(position)}: {problem}")
 
-    def at(self, position: int) -> "_At":
+    def at(self, position: int) -> AbstractContextManager[None]:
         """A block in which errors that have no place yet get this one. Lines are counted only on error."""
         return _At(self, position)
 
 
 @dataclass(slots=True)
-class _At:
+class _At(AbstractContextManager[None]):
     source: Source
     position: int
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, CortexBPError) and not str(error).startswith(f"{self.source.path}:"):
             raise type(error)(f"{self.source.place(self.position)}: {error}") from None
 

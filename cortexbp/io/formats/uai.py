@@ -20,12 +20,12 @@ _PYAGRUM_SCOPE = re.compile(r"^\d++(?: \d++)++   # .+$", re.MULTILINE)
 
 
 def read(source: Source) -> FactorGraph:
-    text = without_comments(source)
+    text = without_comments(source.text)
     header = re.match(r"\s*+(BAYES|MARKOV)\b", text, re.IGNORECASE)
     if not header:
         start = len(text) - len(text.lstrip())
         raise Source(source.path, text).error(start, "a UAI model must open with BAYES or MARKOV")
-    stream = NumberStream(source.path, "\n" * header[0].count("\n") + text[header.end() :])
+    stream = NumberStream(Source(source.path, "\n" * header[0].count("\n") + text[header.end() :]))
     count = stream.count(0, "the number of variables")
     stream.need(1 + count, f"the sizes of its {count:,} variables")
     with stream.at(0):
@@ -63,7 +63,6 @@ def _blocks(stream: NumberStream, variables: Variables) -> tuple[list[Block], In
             f"the table of factor {factor} must open with its size, {entries[factor]}, not "
             f"{stream.values[starts[factor]]:g}; is the table before it too short or too long?",
         )
-    stream.need(starts[-1], "the end of its tables")
     stream.finish(starts[-1], "the last table")
     return [
         Block(scopes, stream.values[starts[ids, None] + 1 + np.arange(math.prod(shape))].reshape(-1, *shape), ids)

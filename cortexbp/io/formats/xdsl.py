@@ -77,7 +77,7 @@ def _add_noisy_max(builder: Builder, node: Element, scope: list[int]) -> None:
         if sorted(states) != list(range(count)) or len(strengths) != sum(sizes):
             raise CortexBPError(f"noisy-MAX of {_id(node)}: strengths must list each parent's states once each")
         effects[builder.names[parent]] = np.array(list(islice(rows, count)))[np.argsort(states)]
-    builder.add_gate(NoisyMax(_id(node), effects, next(rows), descending=True))
+    builder.gates.append(NoisyMax(_id(node), effects, next(rows), descending=True))
 
 
 _ADDERS = {"cpt": _add_cpt, "deterministic": _add_deterministic, "noisymax": _add_noisy_max}

@@ -68,6 +68,7 @@ class Document(Source):
         open_elements = [top]
 
         def start(name: str, attributes: dict[str, str]) -> None:
+            """Open an element inside the innermost open one."""
             if len(open_elements) > MOST_DEPTH:
                 raise TooLarge(f"{self.place(parser.CurrentLineNumber)}: XML may nest {MOST_DEPTH} deep at most")
             lowered = {key.lower(): value for key, value in attributes.items()}
@@ -92,9 +93,8 @@ class Document(Source):
             line, *later = self.data.rstrip().splitlines()[error.lineno - 1 :] or [b""]
             hint = "" if later else "; is the file cut short?"
             if not line.isascii() and error.code == expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]:
-                hint = (
-                    '; save the file as UTF-8, or declare its encoding, as in <?xml version="1.0" encoding="cp1252"?>'
-                )
+                example = '<?xml version="1.0" encoding="cp1252"?>'
+                hint = f"; save the file as UTF-8, or declare its encoding, as in {example}"
             raise self.error(error.lineno, f"bad XML: {expat.ErrorString(error.code)}{hint}") from None
         except (ValueError, LookupError) as error:
             raise self.error(1, f"the XML cannot be decoded ({error}); save it as UTF-8, and declare that") from None
