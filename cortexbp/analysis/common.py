@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, ranges
-from cortexbp._util.checks import trial_number
 from cortexbp.circuit import Circuit
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
@@ -36,7 +35,7 @@ def require_circuit(circuit: object, caller: str) -> None:
 
 def chosen_trial(result: Run | Posterior, trial: int | None) -> int:
     """A position in the batch: by default, the first trial whose evidence was possible."""
-    trial = int(result.impossible.argmin()) if trial is None else trial_number(trial, len(result.impossible))
+    trial = int(result.impossible.argmin()) if trial is None else checks.trial_number(trial, len(result.impossible))
     if result.impossible[trial]:
         raise result.evidence.impossible(trial)
     return trial
@@ -57,10 +56,6 @@ def recorded_beliefs(run: Run) -> tuple[Ints, Ints, Floats]:
         raise CortexBPError('no belief was recorded; call simulate(..., record="beliefs")')
     units = ranges(variables.offsets[chosen], variables.cardinalities[chosen])
     return chosen, units, recording.values[..., : len(units)]
-
-
-def trial_index(evidence: Evidence) -> "pd.Index[Any]":
-    return evidence.index(evidence.id_name)
 
 
 def frame_coordinates(run: Run) -> dict[str, Any]:
@@ -95,16 +90,7 @@ def trial_table(run: Run, measured: dict[str, Any], missing: Bools, /, **always:
     columns = {name: pd.array(values) for name, values in measured.items()}
     for column in columns.values():
         column[missing] = pd.NA
-    return marked(pd.DataFrame({**columns, **always}, trial_index(run.evidence)), run.approximate)
-
-
-def mean_and_interval(rates: Floats, level: float = 0.95) -> tuple[Floats, Floats, Floats]:
-    """The mean of probabilities over their first axis, and the ends of its Student interval, kept within (0, 1)."""
-    from scipy.special import stdtrit
-
-    level, count, mean = checks.number("level", level, above=0, below=1), len(rates), rates.mean(axis=0)
-    reach = stdtrit(count - 1, (1 + level) / 2) * rates.std(axis=0, ddof=1) / count**0.5 if count > 1 else 1.0
-    return mean, np.maximum(mean - reach, 0), np.minimum(mean + reach, 1)
+    return marked(pd.DataFrame({**columns, **always}, run.evidence.index(run.evidence.id_name)), run.approximate)
 
 
 def distinct_rows(rows: NDArray[Any]) -> tuple[Ints, Ints]:

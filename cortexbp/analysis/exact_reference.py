@@ -87,7 +87,7 @@ class Reference:
         """`beliefs` ([trial,] time, variable, state) as in the run's traces, and `impossible` ([trial,] time)."""
         run, (values, impossible) = self._run, self.recorded
         populations = 2 * run.circuit.wiring.edges + np.arange(len(run.model.variables))
-        recording = Recording(run.circuit, populations, run.recorded().times, values)
+        recording = Recording(run.circuit, populations, run.recorded().times, values.copy())  # They may be a view.
         traces = recording.to_xarray(replace(run.beliefs, impossible=np.zeros(len(values), dtype=bool), approximate=""))
         # A trial may be impossible for only part of the time.
         marks = (("trial", "time"), impossible) if run.evidence.batch else ("time", impossible[0])

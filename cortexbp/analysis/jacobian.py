@@ -58,11 +58,8 @@ def _slopes(
             width = int(wiring.edge_sizes[edges[0, other]])
             pairs, pair_of = np.unique(targets * width + group.branches[:, other], return_inverse=True)
             pooled = shares @ sparse(np.ones(count), np.arange(count), pair_of, (count, len(pairs)))
-            yield (
-                pooled.ravel(),
-                (starts[:, [port]] + pairs // width).ravel(),
-                (starts[:, [other]] + pairs % width).ravel(),
-            )
+            messages, cavities = starts[:, [port]] + pairs // width, starts[:, [other]] + pairs % width
+            yield pooled.ravel(), messages.ravel(), cavities.ravel()
 
 
 def _held(effects: Effects) -> Bools:

@@ -12,7 +12,7 @@ import numpy as np
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Ints
 from cortexbp._util.progress import Progress
-from cortexbp.analysis.common import marked, require_circuit, trial_index
+from cortexbp.analysis.common import marked, require_circuit
 from cortexbp.analysis.comparison import compare
 from cortexbp.analysis.exact_reference import cheap_truth
 from cortexbp.circuit import Circuit
@@ -60,7 +60,7 @@ class ScheduleComparison:
     runs: "pd.DataFrame"  # a row for each: schedule, seed, trial, status, sweeps, updates, residual, max_error
     approximate: str  # why the beliefs need not be the true posterior, as for a run
     _possible: Bools
-    _simulate: Callable[..., Run]
+    _launch: "partial[Run]"  # `simulate`, with all but the schedule and the seed
 
     @cached_property
     def table(self) -> "pd.DataFrame":
@@ -92,19 +92,19 @@ class ScheduleComparison:
         sweeps = np.geomspace(1, max(self.runs["sweeps"].max(), 1), _CURVE_POINTS).round().astype(np.int64)
         ends = self.runs.groupby("schedule")["updates"].max().to_numpy()
         updates = np.union1d(np.minimum(np.append(0, sweeps) * self.circuit.wiring.edges, ends.max()), ends)
-        traced = _each_run(self.schedules, self.seeds, self._simulate, partial(self._trace, updates=updates))
+        traced = _each_run(self.schedules, self.seeds, self._launch, partial(self._trace, updates=updates))
         data = {}
         for key in ("residual", "max_error")[: 1 + (self.truth is not None)]:
             values = np.array([curves[key][self._possible] for _, _, curves in traced])
             data[key] = (("schedule", "run", "updates"), values.reshape(len(self.schedules), -1, len(updates)))
         return marked(xr.Dataset(data, {"schedule": list(self.schedules), "updates": updates}), self.approximate)
 
-    def _trace(self, name: str, simulate: Callable[..., Run], updates: Ints) -> dict[str, Any]:
+    def _trace(self, name: str, start_run: Callable[..., Run], updates: Ints) -> dict[str, Any]:
         """One schedule's curves (trials, updates), from a recorded run."""
         circuit, longest = self.circuit, int(self.runs["sweeps"][self.runs["schedule"] == name].max())
         frames = max(_RECORDED_NUMBERS // (len(self._possible) * circuit.model.variables.units), _LEAST_FRAMES)
         sweep_time = self.schedules[name].spec(circuit, 0, None).sweep_time
-        run = simulate(record=Record(every=sweep_time * (1 + longest // frames)))
+        run = start_run(record=Record(every=sweep_time * (1 + longest // frames)))
         recording = run.recorded()
         at = np.asarray(recording.updates).searchsorted(updates, side="right") - 1
         curves = {"residual": np.asarray(recording.residual)[:, at]}
@@ -122,17 +122,17 @@ class ScheduleComparison:
 def _each_run(
     schedules: Mapping[str, Schedule],
     seeds: tuple[int, ...],
-    simulate: "partial[Run] | Any",
+    launch: "partial[Run]",
     measure: Callable[[str, Callable[..., Run]], dict[str, Any]],
 ) -> list[tuple[str, int, dict[str, Any]]]:
     """(name, seed, what was measured). Where the seed decides nothing, one run stands for all."""
     found: list[tuple[str, int, dict[str, Any]]] = []
-    by_chance = isinstance(simulate.keywords["initial"], str) or bool(simulate.args[0].perturbations)
+    by_chance = isinstance(launch.keywords["initial"], str) or bool(launch.args[0].perturbations)
     with Progress("comparing schedules", len(schedules) * len(seeds)) as progress:
         for name, schedule in schedules.items():
             for position, seed in enumerate(seeds):
                 if not position or by_chance or isinstance(schedule, RandomOrder | Poisson):
-                    measured = measure(name, partial(simulate, schedule=schedule, seed=seed))
+                    measured = measure(name, partial(launch, schedule=schedule, seed=seed))
                 found.append((name, seed, measured))
                 progress.advance()
     return found
@@ -187,8 +187,9 @@ def compare_schedules(
     launch = partial(simulate, circuit, evidence, max_sweeps=max_sweeps, tol=tol, mode=mode, code=code, initial=initial)
     possible = np.ones(len(evidence), dtype=bool)
 
-    def measure(_: str, simulate: Callable[..., Run]) -> dict[str, Any]:
-        run = simulate()
+    def measure(_: str, start_run: Callable[..., Run]) -> dict[str, Any]:
+        """The columns of `runs` for one schedule and seed. It also notes the trials that proved impossible."""
+        run = start_run()
         columns = {"status": run.statuses, **{key: run.per_trial(key) for key in ("sweeps", "updates", "residual")}}
         possible[run.impossible] = False
         if truth is not None:
@@ -197,7 +198,7 @@ def compare_schedules(
         return columns | {"approximate": run.approximate}
 
     frames = [
-        pd.DataFrame({"schedule": name, "seed": seed, "trial": trial_index(evidence), **columns})[possible]
+        pd.DataFrame({"schedule": name, "seed": seed, "trial": evidence.index(evidence.id_name), **columns})[possible]
         for name, seed, columns in _each_run(named, chosen, launch, measure)
     ]
     if not possible.any():

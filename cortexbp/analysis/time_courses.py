@@ -10,15 +10,7 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, log, positions_by_value, ranges
-from cortexbp.analysis.common import (
-    frame_coordinates,
-    last_change,
-    marked,
-    mean_and_interval,
-    recorded_beliefs,
-    require_run,
-    trial_table,
-)
+from cortexbp.analysis.common import frame_coordinates, last_change, marked, recorded_beliefs, require_run, trial_table
 from cortexbp.circuit import Noise, PoissonNoise, bethe
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.model.variables import Name
@@ -139,6 +131,15 @@ def decisions(
     return _with_reasons(trial_table(run, columns, ~decided, decided=decided), run)
 
 
+def mean_and_interval(rates: Floats, level: float = 0.95) -> tuple[Floats, Floats, Floats]:
+    """The mean of probabilities over their first axis, and the ends of its Student interval, kept within (0, 1)."""
+    from scipy.special import stdtrit
+
+    level, count, mean = checks.number("level", level, above=0, below=1), len(rates), rates.mean(axis=0)
+    reach = stdtrit(count - 1, (1 + level) / 2) * rates.std(axis=0, ddof=1) / count**0.5 if count > 1 else 1.0
+    return mean, np.maximum(mean - reach, 0), np.minimum(mean + reach, 1)
+
+
 def trial_average(run: Run, population: Name, *, by: Sequence[Any] | None = None, level: float = 0.95) -> "xr.Dataset":
     """A recorded population's `mean`, and the ends `low` and `high` of its Student interval: (time, state).
 
@@ -169,11 +170,8 @@ def trial_average(run: Run, population: Name, *, by: Sequence[Any] | None = None
     dims = ("condition", "time", "state")
     data: dict[str, Any] = {name: (dims, groups[:, at]) for at, name in enumerate(("mean", "low", "high"))}
     data["trials"] = ("condition", np.bincount(codes[codes >= 0]))
-    coords = {
-        "condition": pd.Index(list(conditions), tupleize_cols=False),
-        "time": ("time", times, {"units": "s"}),
-        "state": names,
-    }
+    index = pd.Index(list(conditions), tupleize_cols=False)
+    coords = {"condition": index, "time": ("time", times, {"units": "s"}), "state": names}
     average = marked(xr.Dataset(data, coords, {"level": level}), run.approximate)
     return average.isel(condition=0, drop=True) if by is None else average
 

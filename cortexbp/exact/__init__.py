@@ -1,7 +1,6 @@
 """The reference engine: exact marginals, evidence and most probable states by a junction tree."""
 
-from cortexbp.exact.cost import Cost as Cost
-from cortexbp.exact.posterior import Posterior, exact
-from cortexbp.exact.posterior import estimate as estimate
+from cortexbp.exact.plan import Cost
+from cortexbp.exact.posterior import Posterior, estimate, exact
 
-__all__ = ["Posterior", "exact"]
+__all__ = ["Cost", "Posterior", "estimate", "exact"]

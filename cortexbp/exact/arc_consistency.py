@@ -1,13 +1,13 @@
 """Arc consistency, compiled: a state that some factor gives only zeros is impossible."""
 
 from cortexbp._util.arrays import Bools, Floats, Ints
-from cortexbp.exact.compiled import entry
+from cortexbp._util.compiling import bare_kernel
 
 # Pruning only saves work, so it may stop early. Sweeps alternate in direction, and few are needed.
 _MOST_SWEEPS = 32
 
 
-@entry
+@bare_kernel
 def prune(
     factors: Ints,
     scopes: Ints,

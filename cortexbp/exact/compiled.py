@@ -1,11 +1,6 @@
-"""Decorators for kernels that allocate nothing, and whose arrays therefore need no reference counts."""
+"""Decorators for the parts of a `bare_kernel`. They allocate nothing, so their arrays need no reference counts."""
 
-from cortexbp._util.compiling import NO_ALLOCATION, Function, helper, kernel
-
-
-def entry(function: Function) -> Function:
-    """A kernel that Python calls."""
-    return kernel(function, **NO_ALLOCATION)
+from cortexbp._util.compiling import NO_ALLOCATION, Function, helper
 
 
 def called(function: Function) -> Function:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints
-from cortexbp.exact.compiled import called, entry, inlined
+from cortexbp._util.compiling import bare_kernel
+from cortexbp.exact.compiled import called, inlined
 
 # The columns of `EliminationGraph.vertices`.
 FIRST, DEGREE, NEIGHBOUR_WEIGHT, FILL, ELIMINATED, STALE, HEAP_PLACE = range(7)
@@ -118,7 +119,7 @@ def _sift(vertices: Ints, heap: Ints, scores: Floats, size: int, vertex: int, sc
     heap[place], scores[place], vertices[vertex, HEAP_PLACE] = vertex, score, place
 
 
-@entry
+@bare_kernel
 def eliminate(
     graph: EliminationGraph,
     scopes: Ints,
@@ -176,9 +177,8 @@ def eliminate(
         weight = graph.weights[vertex]
         for index in range(start, stop):
             other = separators[index]
-            unshared = (
-                vertices[other, NEIGHBOUR_WEIGHT] - weight - vertices[vertex, NEIGHBOUR_WEIGHT] + graph.weights[other]
-            )
+            shared = vertices[vertex, NEIGHBOUR_WEIGHT] - graph.weights[other]
+            unshared = vertices[other, NEIGHBOUR_WEIGHT] - weight - shared
             vertices[other, FILL] -= weight * unshared
             vertices[other, NEIGHBOUR_WEIGHT] -= weight
             vertices[other, DEGREE] -= 1

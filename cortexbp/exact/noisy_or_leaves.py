@@ -10,11 +10,21 @@ from functools import cached_property
 
 import numpy as np
 
-from cortexbp._util.arrays import Bools, Floats, Ints, log, offsets_of, per_segment, per_unit, positions_by_value
+from cortexbp._util.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    log,
+    offsets_of,
+    per_segment,
+    per_unit,
+    positions_by_value,
+    ranges,
+)
 from cortexbp._util.progress import Progress
 from cortexbp.errors import TooLarge
-from cortexbp.exact.cost import Cost
-from cortexbp.exact.order_search import SECONDS_PER_ENTRY
+from cortexbp.exact.order import SECONDS_PER_ENTRY
+from cortexbp.exact.plan import Cost
 from cortexbp.exact.query import NO_FACTORS, Query
 from cortexbp.model import BayesNet, Evidence, FactorGraph, Variables
 from cortexbp.model.factors import Block
@@ -61,9 +71,7 @@ class _Leaves:
         self.offsets = offsets_of(self.sizes)
         # Link after link, effect(<= k | state) for each state of its parent, and that state's unit.
         self.weights = np.concatenate(weights)
-        self.parent_units = np.arange(len(self.weights)) + np.repeat(
-            units[self.parents] - self.offsets[:-1], self.sizes
-        )
+        self.parent_units = ranges(units[self.parents], self.sizes)
 
     def split(self, likelihoods: Floats, mode: str) -> tuple[Bools, Bools]:
         """For one trial, the bounds that are seen to hold at k = 0, and the bounds of unobserved leaves."""
@@ -107,6 +115,8 @@ class _Trial:
         joined_parents = np.bincount(leaves.bounds, self._joined[leaves.parents], len(leaves.children))
         self._joint = np.flatnonzero(self._unobserved & (joined_parents > 1))
         self._kept[0] |= not self._kept.any()  # A model needs a variable.
+        self._kept_units = per_unit(self._kept, whole.variables.offsets)
+        self._rest = self._query_on(self._kept, self._likelihoods[None, self._kept_units])
 
     def _query_on(self, kept: Bools, likelihoods: Floats) -> Query:
         """A query on the `kept` variables alone, given (trials, their units)."""
@@ -117,14 +127,6 @@ class _Trial:
         variables = Variables.numbered(self._variables.cardinalities[kept])
         evidence = Evidence(variables, likelihoods, batch=True)
         return Query(FactorGraph.from_arrays(variables, blocks), evidence, self._query.mode, self._query.limit, False)
-
-    @cached_property
-    def _kept_units(self) -> Bools:
-        return per_unit(self._kept, self._variables.offsets)
-
-    @cached_property
-    def _rest(self) -> Query:
-        return self._query_on(self._kept, self._likelihoods[None, self._kept_units])
 
     @property
     def cost(self) -> Cost:
@@ -189,9 +191,8 @@ class _QueryWithoutLeaves(Query):
     @cached_property
     def cost(self) -> Cost:
         """Judged by the trial that takes out least."""
-        counts = [
-            np.count_nonzero(np.logical_or(*self._leaves.split(row, self.mode))) for row in self.evidence.likelihoods
-        ]
+        splits = (self._leaves.split(row, self.mode) for row in self.evidence.likelihoods)
+        counts = [np.count_nonzero(absent | unobserved) for absent, unobserved in splits]
         try:
             cost = _Trial(self, self._leaves, int(np.argmin(counts))).cost if any(counts) else Cost.beyond(np.inf)
         except TooLarge:

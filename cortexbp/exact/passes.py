@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints
-from cortexbp.exact.compiled import called, entry, inlined, reordered
+from cortexbp._util.compiling import bare_kernel
+from cortexbp.exact.compiled import called, inlined, reordered
 from cortexbp.exact.plan import SHORT_RUN
-from cortexbp.exact.tiles import CURSOR, RUN, STEP, TO_MARGINAL, BucketArrays, Workspace, at, next_tile, open_bucket
+from cortexbp.exact.tiles import CURSOR, RUN, STEP, TO_MARGINAL, BucketArrays, PassArrays, at, next_tile, open_bucket
 
 _LOWEST, _HIGHEST = -1075, 1023
 _POWERS_OF_TWO = np.array([0.0] + [2.0**power for power in range(_LOWEST + 1, _HIGHEST + 1)])
@@ -47,7 +48,7 @@ def _total(values: Floats, start: int, count: int, maximise: bool) -> float:
 
 
 @inlined
-def _multiply(work: Workspace, count: int, size: int) -> None:
+def _multiply(work: PassArrays, count: int, size: int) -> None:
     """Fill the tile with the product of the first `count` operands."""
     values, tile, maps, constant = work.values, work.tile, work.maps, 1.0
     for slot in range(count):
@@ -75,7 +76,7 @@ def _multiply(work: Workspace, count: int, size: int) -> None:
 
 
 @called
-def _multiply_extended(work: Workspace, count: int, size: int, outward: bool) -> None:
+def _multiply_extended(work: PassArrays, count: int, size: int, outward: bool) -> None:
     """`_multiply` in the extended range. Going outward the product is a belief, so it fits a plain float."""
     tile, powers = work.tile, work.tile_powers
     for j in range(size):
@@ -94,7 +95,7 @@ def _multiply_extended(work: Workspace, count: int, size: int, outward: bool) ->
 
 
 @inlined
-def _add_to_message(work: Workspace, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
+def _add_to_message(work: PassArrays, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
     """Add the tile to the bucket's message, for the first, last or another state of its variable."""
     values, tile = work.values, work.tile
     if first:
@@ -108,7 +109,7 @@ def _add_to_message(work: Workspace, target: int, size: int, first: bool, last: 
 
 
 @called
-def _add_to_message_extended(work: Workspace, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
+def _add_to_message_extended(work: PassArrays, target: int, size: int, first: bool, last: bool, maximise: bool) -> None:
     for j in range(size):
         value, power, place = work.tile[j], work.tile_powers[j], at(target + j)
         if not first and work.values[place] > 0:
@@ -123,7 +124,7 @@ def _add_to_message_extended(work: Workspace, target: int, size: int, first: boo
 
 
 @inlined
-def _add_to_marginals(work: Workspace, count: int, size: int, maximise: bool) -> None:
+def _add_to_marginals(work: PassArrays, count: int, size: int, maximise: bool) -> None:
     """Add the tile of beliefs to the marginal of each operand that has one."""
     values, tile, maps = work.values, work.tile, work.maps
     for slot in range(count):
@@ -145,7 +146,7 @@ def _add_to_marginals(work: Workspace, count: int, size: int, maximise: bool) ->
 
 
 @called
-def _divide(work: Workspace, start: int, stop: int, sink: int) -> None:
+def _divide(work: PassArrays, start: int, stop: int, sink: int) -> None:
     """Replace a message by its ratio. `sink` is how far off its belief is; 0 for a root, whose belief is 1."""
     values = work.values
     for j in range(stop - start):
@@ -156,9 +157,9 @@ def _divide(work: Workspace, start: int, stop: int, sink: int) -> None:
         work.powers[j] = power - work.powers[j]
 
 
-@entry
+@bare_kernel
 def propagate(
-    layout: BucketArrays, work: Workspace, parents: Ints, outward: bool, maximise: bool, signals: Ints
+    layout: BucketArrays, work: PassArrays, parents: Ints, outward: bool, maximise: bool, signals: Ints
 ) -> None:
     """One pass. It stops if `signals[0]` is set, and counts the entries done in `signals[1]`."""
     buckets, lanes, extended = len(layout.order), layout.lanes, len(work.powers) > 0
@@ -213,7 +214,7 @@ def propagate(
                     work.shifts[parents[bucket], j] += power - 1
 
 
-@entry
+@bare_kernel
 def trace_back(layout: BucketArrays, values: Floats, powers: Ints, fixed: Ints, chosen: Ints) -> None:
     """After an inward max pass of one trial, choose each variable's best state given those after it.
 

@@ -1,18 +1,21 @@
 """What is decided before any table is allocated: the states that matter, the order, and the cost."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from cortexbp._util import checks, memory
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, per_segment, per_unit
-from cortexbp.exact.cost import Cost
+from cortexbp.errors import TooLarge
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.interruptible import run_interruptibly
-from cortexbp.exact.order_search import MOST_SECONDS, SECONDS_PER_ENTRY, TooWide, best_buckets
+from cortexbp.exact.order import MOST_SECONDS, SECONDS_PER_ENTRY, TooWide, best_buckets
 from cortexbp.model.graph import FactorGraph
 
+_ADDRESSABLE_BYTES = 2.0**56
 TILE = 512  # entries of a bucket's table that are made at once
 SHORT_RUN = 16  # Below this many entries a vector loop is slower than looking up each.
 _OPERANDS_PER_ENTRY = 8  # Reading so many operands takes as long as a typical entry.
@@ -23,6 +26,53 @@ _SHARED_ENTRIES = 2**20  # Trials run side by side only while their messages tog
 _PLANNING_SECONDS = 5e-4  # for the smallest model
 _PLANNING_SECONDS_PER_VARIABLE = 1e-6
 _BRIEF_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What an exact answer takes. With `at_least`, the search gave up and these are lower bounds."""
+
+    largest_table: float  # entries
+    entries: float  # in all tables, for one trial
+    bytes: float
+    seconds: float  # rough, for all trials
+    at_least: bool = False
+
+    @classmethod
+    def beyond(cls, entries: float) -> "Cost":
+        """The least that it would take, given that the search met a table of so many entries."""
+        return cls(entries, entries, 8 * entries, SECONDS_PER_ENTRY * entries, at_least=True)
+
+
+@dataclass(frozen=True)
+class MemoryLimit:
+    gigabytes: float | None = None  # None for the package's limit
+
+    def __post_init__(self) -> None:
+        if self.gigabytes is not None:
+            checks.number("memory_limit", self.gigabytes, above=0)
+
+    @property
+    def bytes(self) -> float:
+        return memory.limit() if self.gigabytes is None else self.gigabytes * 1e9
+
+    def require(self, cost: Cost, extra_bytes: float = 0) -> None:
+        """Raise `TooLarge` if the cost passes the limit."""
+        size = cost.bytes + extra_bytes
+        if self.gigabytes is None:
+            with suppress(TooLarge):  # The refusal below says more.
+                return memory.require(size, "", "")
+        if size > min(self.bytes, _ADDRESSABLE_BYTES):
+            raise self.refusal(cost, extra_bytes)
+
+    def refusal(self, cost: Cost, extra_bytes: float = 0) -> TooLarge:
+        about = "at least" if cost.at_least else "about"
+        return TooLarge(
+            f"exact inference needs {about} {(cost.bytes + extra_bytes) / 1e9:.3g} GB (its largest table has "
+            f"{about} {cost.largest_table:.3g} entries), and the limit is {self.bytes / 1e9:.3g} GB. Observe more "
+            "variables, simulate a circuit for an approximate answer, or raise the limit with "
+            f"{'' if self.gigabytes else f'the environment variable {memory.LIMIT_VARIABLE} or '}memory_limit (GB)"
+        )
 
 
 class Factors:
@@ -82,56 +132,38 @@ class EliminationPlan:
         self.states: Ints = positions[kept]  # each variable's in turn; a lone 0 for a fixed one
         self.sizes: Ints = per_segment(np.add, kept.astype(np.int64), units)
         self._alive, self._positions = alive, positions
-        self.scopes = factors.scopes.among(free)
-        self.buckets = best_buckets(self.sizes, self.scopes, len(likelihoods), most_seconds)
+        scopes = factors.scopes.among(free)
+        self.buckets = buckets = best_buckets(self.sizes, scopes, len(likelihoods), most_seconds)
+        self.homes = self._homes(scopes)
+        self.operand_counts: Ints = np.bincount(self.homes)
+
+        # The most entries that the messages into one bucket hold.
+        self.incoming_entries = float(np.bincount(buckets.parents + 1, buckets.message_entries)[1:].max(initial=0))
+        messages = buckets.message_entries.sum() + self.incoming_entries
+        floats_per_lane = float(messages + 2 * factors.variables.units + 2 * len(self.sizes))
+        # How many trials run side by side.
+        self.lanes = int(max(1, min(_MOST_LANES, len(likelihoods), _SHARED_ENTRIES // floats_per_lane)))
+        self.largest_tile = max(TILE, SHORT_RUN * int(self.sizes.max()))
+        tiles = np.minimum(self.lanes * buckets.message_entries, self.largest_tile)
+        self.map_entries = int((self.operand_counts * tiles).max())  # the most that one bucket's index maps hold
+        self.cost = self._cost(floats_per_lane)
 
     def fixed_states(self, likelihoods: Floats) -> Ints:
         """(trials, units) to (trials, variables): the state of each fixed variable. Others are arbitrary."""
         positions = np.where((likelihoods > 0) & self._alive, self._positions, 0)
         return per_segment(np.maximum, positions, self.factors.variables.offsets)
 
-    @cached_property
-    def homes(self) -> Ints:
+    def _homes(self, free_scopes: Scopes) -> Ints:
         """The bucket of each operand: factors, likelihoods, the messages received, then the messages sent."""
         ranks, parents, last = self.buckets.ranks, self.buckets.parents, len(self.sizes) - 1
         # A factor whose variables are all fixed is a constant. It goes with one of them, which are lone roots.
-        free = self.scopes.lengths > 0
-        factors = np.where(free, self.scopes.least(ranks, last), self.factors.scopes.least(ranks, last))
+        free = free_scopes.lengths > 0
+        factors = np.where(free, free_scopes.least(ranks, last), self.factors.scopes.least(ranks, last))
         return np.concatenate([factors, ranks, parents[parents >= 0], np.arange(last + 1)])
 
-    @cached_property
-    def operand_counts(self) -> Ints:
-        return np.bincount(self.homes)
-
-    @cached_property
-    def largest_tile(self) -> int:
-        return max(TILE, SHORT_RUN * int(self.sizes.max()))
-
-    @cached_property
-    def map_entries(self) -> int:
-        """The most that the index maps of one bucket hold."""
-        tiles = np.minimum(self.lanes * self.buckets.message_entries, self.largest_tile)
-        return int((self.operand_counts * tiles).max())
-
-    @cached_property
-    def incoming_entries(self) -> float:
-        """The most entries that the messages into one bucket hold."""
-        return float(np.bincount(self.buckets.parents + 1, self.buckets.message_entries)[1:].max(initial=0))
-
-    @cached_property
-    def _floats_per_lane(self) -> float:
-        messages = self.buckets.message_entries.sum() + self.incoming_entries
-        return float(messages + 2 * self.factors.variables.units + 2 * len(self.sizes))
-
-    @cached_property
-    def lanes(self) -> int:
-        """How many trials run side by side."""
-        return int(max(1, min(_MOST_LANES, len(self.likelihoods), _SHARED_ENTRIES // self._floats_per_lane)))
-
-    @cached_property
-    def cost(self) -> Cost:
+    def _cost(self, floats_per_lane: float) -> Cost:
         buckets, trials = self.buckets, len(self.likelihoods)
-        floats = self.lanes * self._floats_per_lane + 2 * len(self.factors.tables) + self.likelihoods.size
+        floats = self.lanes * floats_per_lane + 2 * len(self.factors.tables) + self.likelihoods.size
         work = float(buckets.entries @ (0.5 + self.operand_counts / _OPERANDS_PER_ENTRY))
         each = SECONDS_PER_ENTRY * work + _SECONDS_PER_BUCKET * len(self.sizes) / self.lanes
         return Cost(

@@ -9,8 +9,8 @@ import numpy as np
 
 from cortexbp._util.arrays import Floats, offsets_of
 from cortexbp.errors import CortexBPError
-from cortexbp.exact.cost import Cost, MemoryLimit
 from cortexbp.exact.noisy_or_leaves import cheapest_query
+from cortexbp.exact.plan import Cost, MemoryLimit
 from cortexbp.exact.query import Query
 from cortexbp.model.beliefs import Beliefs
 from cortexbp.model.evidence import Evidence, EvidenceLike
@@ -86,9 +86,8 @@ class Posterior:
         """
         index = self.model.factor_index(key)
         if index not in self._factor_beliefs:
-            self._factor_beliefs = (
-                self._gate_belief(index) if self._has_relays(index) else self._beliefs_of_group(index)
-            )
+            solve = self._gate_belief if self._has_relays(index) else self._beliefs_of_group
+            self._factor_beliefs = solve(index)
         scope = self.model.scope(index)
         table = self._factor_beliefs[index].reshape(-1, *self.model.variables.cardinalities[list(scope)])
         axes = [1 + scope.index(variable) for variable in self.model.factor_axes(key)]
@@ -129,12 +128,12 @@ class Posterior:
         return results_frame(self.beliefs, log_evidence=self.log_evidence)
 
     def _title(self) -> str:
-        title, total = (
-            ("Exact posterior", "log evidence") if self.mode == "sum" else ("Exact max-marginals", "log score")
-        )
+        title = "Exact posterior" if self.mode == "sum" else "Exact max-marginals"
         if not self.evidence.batch:
-            return f"{title} ({total} {round(self._log_totals[0], 12) + 0:.6g})"
-        return f"{title} ({self.impossible.sum():,} impossible)" if self.impossible.any() else title
+            title += f" (log {'evidence' if self.mode == 'sum' else 'score'} {round(self._log_totals[0], 12) + 0:.6g})"
+        elif self.impossible.any():
+            title += f" ({self.impossible.sum():,} impossible)"
+        return f"{title}; labelled by {', '.join(self.evidence.labels)}" if self.evidence.labels else title
 
     def __repr__(self) -> str:
         return self.beliefs.as_text(self._title())

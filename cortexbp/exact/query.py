@@ -11,9 +11,8 @@ from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, normalised, offsets_of, per_segment, per_unit
 from cortexbp._util.progress import Progress
 from cortexbp.errors import TooLarge
-from cortexbp.exact.cost import Cost, MemoryLimit
-from cortexbp.exact.order_search import TooWide
-from cortexbp.exact.plan import EliminationPlan, Factors, plans, quick_cost
+from cortexbp.exact.order import TooWide
+from cortexbp.exact.plan import Cost, EliminationPlan, Factors, MemoryLimit, plans, quick_cost
 from cortexbp.model.evidence import Evidence
 from cortexbp.model.graph import FactorGraph
 
@@ -63,11 +62,11 @@ class Query:
         log_totals, marginals = np.empty(trials), np.zeros((trials, offsets[-1] * outward))
         with Progress("exact inference", trials, self.progress) as bar, self._explaining_refusals():
             for plan in plans(self.factors, self.likelihoods):
-                for part in Solver(plan, self.mode == "max", self.limit, requested).answers(outward, bar.advance):
-                    rows = slice(done, done := done + len(part.log_totals))
-                    log_totals[rows] = part.log_totals
+                for logs, sums in Solver(plan, self.mode == "max", self.limit, requested).answers(outward, bar.advance):
+                    rows = slice(done, done := done + len(logs))
+                    log_totals[rows] = logs
                     if outward:
-                        marginals[rows] = normalised(part.marginals, offsets)
+                        marginals[rows] = normalised(sums, offsets)
         marginals[np.isneginf(log_totals)] = 0
         return log_totals, marginals
 

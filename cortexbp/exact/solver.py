@@ -2,26 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, log, offsets_of, ranges
 from cortexbp._util.compiling import within_range
-from cortexbp.exact.cost import MemoryLimit
 from cortexbp.exact.elimination import Scopes
 from cortexbp.exact.interruptible import run_interruptibly
 from cortexbp.exact.passes import propagate, trace_back
-from cortexbp.exact.plan import EliminationPlan
-from cortexbp.exact.tiles import MOST_AXES, BucketArrays, Workspace
+from cortexbp.exact.plan import EliminationPlan, MemoryLimit
+from cortexbp.exact.tiles import MOST_AXES, BucketArrays, PassArrays
 
-
-@dataclass(frozen=True)
-class Answers:
-    """The answers for a few consecutive trials."""
-
-    log_totals: Floats  # (trials,) ln of the sum, or the largest, of the joint weights
-    marginals: Floats  # (trials, units + entries of the factors asked for), not normalised; valid if possible
+# For a few consecutive trials: (trials,) ln of the sum, or the largest, of the joint weights; and the marginals
+# (trials, units + entries of the factors asked for), which are not normalised, and valid if the trial is possible.
+Answers = tuple[Floats, Floats]
 
 
 class Solver:
@@ -71,12 +65,12 @@ class Solver:
             scratch=int(messages[-1]),
         )
 
-    def _allocate(self) -> Workspace:
+    def _allocate(self) -> PassArrays:
         plan, layout, buckets = self._plan, self._layout, self._plan.buckets
         n, lanes, counts, tile = len(plan.sizes), plan.lanes, plan.operand_counts, plan.largest_tile
         values = np.empty(layout.scratch + lanes * int(plan.incoming_entries))
         values[: layout.inputs] = plan.factors.tables
-        return Workspace(
+        return PassArrays(
             values=values,
             powers=np.empty(0, dtype=np.int64),
             fixed=np.empty((n, lanes), dtype=np.int64),
@@ -101,7 +95,8 @@ class Solver:
             likelihoods = self._plan.likelihoods.take(np.arange(begin, begin + lanes), axis=0, mode="clip")
             while not (part := self._attempt(likelihoods, outward, lambda done: advance(done * per_entry))):
                 self._extend_range()
-            yield Answers(part.log_totals[: trials - begin], part.marginals[: trials - begin])
+            log_totals, marginals = part
+            yield log_totals[: trials - begin], marginals[: trials - begin]
 
     def best_states(self) -> Ints:
         """(variables,) a most probable joint state, for a plan of one trial in max mode."""
@@ -130,6 +125,8 @@ class Solver:
             np.frexp(inputs, inputs, work.powers[layout.inputs :][: layout.outputs].reshape(inputs.shape))
 
         def passes(outward: bool) -> bool:
+            """Make one pass, and say whether its numbers can be trusted."""
+
             def call(signals: Ints) -> bool:
                 return within_range(lambda: propagate(layout, work, parents, outward, self._maximise, signals))
 
@@ -141,4 +138,4 @@ class Solver:
         mantissas, powers = np.frexp(work.values[roots])
         powers = powers.sum(axis=1) + (work.powers[roots].sum(axis=1) if extended else work.shifts.sum(axis=0))
         log_totals = log(2 * mantissas).sum(axis=1) + math.log(2) * (powers - roots.shape[1])
-        return Answers(log_totals, marginals.T.copy()) if not outward or passes(outward=True) else None
+        return (log_totals, marginals.T.copy()) if not outward or passes(outward=True) else None

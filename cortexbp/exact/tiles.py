@@ -15,7 +15,7 @@ from cortexbp.exact.compiled import called, inlined
 from cortexbp.exact.plan import SHORT_RUN, TILE
 
 MOST_AXES = 66
-# The columns of `Workspace.cursors`. A map is made of runs of RUN entries, STEP (0 or 1) apart. An operand's
+# The columns of `PassArrays.cursors`. A map is made of runs of RUN entries, STEP (0 or 1) apart. An operand's
 # marginal lies TO_MARGINAL beyond its values, or it has none if that is 0.
 CURSOR, TO_MARGINAL, RUN, STEP = range(4)
 
@@ -32,7 +32,7 @@ class BucketArrays(NamedTuple):
     operand_offsets: Ints
     scopes: Ints  # the variables of each operand in turn
     scope_offsets: Ints
-    starts: Ints  # (operands + 1,) in `Workspace.values`
+    starts: Ints  # (operands + 1,) in `PassArrays.values`
     first_message: int
     lanes: int
     inputs: int  # Values from here on have lanes as their last axis. Before it are tables that all share.
@@ -40,7 +40,7 @@ class BucketArrays(NamedTuple):
     scratch: int  # Where the marginals of a bucket's incoming messages are gathered.
 
 
-class Workspace(NamedTuple):
+class PassArrays(NamedTuple):
     values: Floats
     powers: Ints  # In the extended range a number is values[i] * 2 ** powers[i]; otherwise this is empty.
     fixed: Ints  # (variables, lanes) the states of variables that have one left
@@ -63,7 +63,7 @@ def at(index: int) -> np.uint64:
 
 
 @called
-def open_bucket(layout: BucketArrays, work: Workspace, bucket: int) -> tuple[int, int, int, int]:
+def open_bucket(layout: BucketArrays, work: PassArrays, bucket: int) -> tuple[int, int, int, int]:
     """Make the maps and cursors. Returns the entries of a tile, the tiles, the axes and those outside a tile.
 
     The axes outside come first, and the last of them is the bucket's own variable.
@@ -125,7 +125,7 @@ def open_bucket(layout: BucketArrays, work: Workspace, bucket: int) -> tuple[int
 
 
 @inlined
-def next_tile(layout: BucketArrays, work: Workspace, first: int, count: int, width: int, outer: int) -> None:
+def next_tile(layout: BucketArrays, work: PassArrays, first: int, count: int, width: int, outer: int) -> None:
     """Count up the axes outside the tile, and move the cursors of `count` operands."""
     for axis in range(outer - 1, -1, -1):
         variable, old = work.axes[axis, 0], work.axes[axis, 1]

@@ -1,19 +1,93 @@
-"""Expected counts: how often each entry of each table is at work in the data."""
+"""Expected counts: how often each entry of each table is at work in the data.
+
+Incomplete rows are shown to a circuit that is wired once, and whose weights then follow the tables.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from cortexbp._util.arrays import Floats, Ints, log
+from cortexbp._util.arrays import Bools, Floats, Ints, log
 from cortexbp.circuit import Circuit
+from cortexbp.circuit.bethe import branch_beliefs
+from cortexbp.circuit.clusters import cluster_wiring, exact_wiring, loop_count
 from cortexbp.circuit.clusters.feasible import strides_of
+from cortexbp.circuit.naming import Naming
+from cortexbp.circuit.parameters import WeightMap
+from cortexbp.circuit.plain import plain_wiring
+from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import ImpossibleEvidence
 from cortexbp.learning.cpts import FlatCPTs
 from cortexbp.learning.data import Data, in_chunks
-from cortexbp.learning.plastic import CircuitChoice, PlasticCircuit, Response
+from cortexbp.model import BayesNet, Evidence
+from cortexbp.simulation import simulate
 
+# Clusters are cheap if they cost no more than the many sweeps that a plain circuit needs, or little in all.
+_CHEAP_RATIO = 40
+_CHEAP_WEIGHTS_TIMES_ROWS = 2e8
+_CHEAP_WEIGHTS = 5e6
+_FALLBACK_BUDGET = 4
+_MOST_FACTORS_FOR_A_BUDGET = 10_000
+_MOST_LOOPY_SWEEPS = 200
 _WIRING_SHARE = 1e-3  # The circuit is wired from tables this far toward flat, so that no branch is lost to underflow.
+
+
+class Response(NamedTuple):
+    """What the circuit makes of some rows of data."""
+
+    counts: Floats  # (sums, entries)
+    log_likelihoods: Floats  # (rows,)
+    settled: Bools  # (rows,)
+
+
+class PlasticCircuit:
+    """Each weight is a product of table entries, so the activity of its branch counts toward each of them."""
+
+    def __init__(
+        self, tables: FlatCPTs, reach: Floats, observed: Bools, rows: int, clusters: bool | None, budget: float | None
+    ) -> None:
+        """`reach` is zero only at entries that will stay so. `observed` marks the variables that all `rows` give."""
+        self._net = net = tables.net_with(reach)
+        plain = plain_wiring(net)
+        # Loops that are open in every row do no harm.
+        self.exact = not loop_count(plain, observed)
+        self.wiring = wiring = plain if self.exact else _for_loops(net, plain, rows, clusters, budget)
+        self.exact = self.exact or not loop_count(wiring)
+        self._weights = WeightMap(wiring, net, tables.starts, len(tables))
+        self._circuit = Circuit(net, Naming(net, wiring, clustered=True))
+
+    def with_tables(self, vector: Floats) -> Circuit:
+        """The circuit whose weights come from these tables."""
+        return self._circuit.with_parameters(self._weights.parameters(vector)[0])
+
+    def respond(self, circuit: Circuit, likelihoods: Floats, mix: Floats) -> Response:
+        """Settle on each row of `likelihoods`. `mix` (sums, rows) weighs the rows' factor beliefs in each sum."""
+        variables, wiring = self._net.variables, circuit.wiring
+        padded = np.pad(likelihoods, ((0, 0), (0, variables.units - likelihoods.shape[1])), constant_values=1)
+        sweeps = None if self.exact else _MOST_LOOPY_SWEEPS
+        evidence = Evidence(variables, padded, batch=True)
+        run = simulate(circuit, evidence, max_sweeps=sweeps, seed=0, progress=False)
+        activity = []
+        for group in wiring.groups:
+            summed = np.zeros((len(mix), len(group.factors), len(group.branches)))
+            for trials, factors, beliefs, _ in branch_beliefs(wiring, group, run.log_cavities):
+                summed[:, factors] += np.tensordot(mix[:, trials], beliefs, 1)
+            activity.append(summed.reshape(len(mix), -1))
+        counts = np.concatenate([*activity, mix @ run.beliefs.flat], axis=1) @ self._weights.matrix
+        return Response(counts, np.asarray(run.per_trial("log_evidence")), np.asarray(run.per_trial("converged")))
+
+
+def _for_loops(net: BayesNet, plain: Wiring, rows: int, clusters: bool | None, budget: float | None) -> Wiring:
+    """The circuit for a network with loops: exact clusters if asked for or cheap, or else an approximation."""
+    if clusters is False:
+        return plain
+    if clusters or budget is not None:
+        return cluster_wiring(net, budget)
+    cheap = max(_CHEAP_RATIO * plain.weight_count, min(_CHEAP_WEIGHTS, _CHEAP_WEIGHTS_TIMES_ROWS / rows))
+    if (wiring := exact_wiring(net, cheap)) is not None:
+        return wiring
+    return cluster_wiring(net, _FALLBACK_BUDGET) if plain.factors <= _MOST_FACTORS_FOR_A_BUDGET else plain
 
 
 class Estimate(NamedTuple):
@@ -29,30 +103,26 @@ class Estimate(NamedTuple):
 class EStep:
     """The E step. A row that gives every variable is `direct`: it is counted as it stands. The rest need the circuit.
 
-    `smooth` says that the zeros of `start` may rise. `report` is told the share of the data in each piece of work.
+    `report` is told the share of the data in each piece of work. Call `wire` before anything else.
     """
 
-    def __init__(
-        self,
-        tables: FlatCPTs,
-        data: Data,
-        start: Floats,
-        smooth: bool,
-        choice: CircuitChoice,
-        report: Callable[[float], None],
-    ) -> None:
+    def __init__(self, tables: FlatCPTs, data: Data, report: Callable[[float], None]) -> None:
         self.tables, self.data, self.report = tables, data, report
-        hidden = len(tables.net.variables) - len(data.variables)
-        self.direct = data.complete & (not hidden)
-        self._inferred, self._plastic = np.flatnonzero(~self.direct), None
+        self._hidden = len(tables.net.variables) - len(data.variables)
+        self.direct = data.complete & (not self._hidden)
+        self._inferred = np.flatnonzero(~self.direct)
+        self._plastic: PlasticCircuit | None = None
         self._direct_counts = np.zeros(len(tables))
         for rows in in_chunks(np.flatnonzero(self.direct), len(data.variables)):
             weights = data.weights[rows].repeat(len(data.variables))
             self._direct_counts += np.bincount(self._cells(rows).ravel(), weights, len(tables))
+
+    def wire(self, possible: Bools, start: Floats, clusters: bool | None, budget: float | None) -> None:
+        """Make the circuit, if some row needs one, with a branch for each entry that is `possible` (entries,)."""
         if len(self._inferred):
-            reach = tables.blended(start, ((start > 0) | (tables.free & smooth)).astype(float), _WIRING_SHARE)
-            observed = np.pad((data.states[self._inferred] >= 0).all(axis=0), (0, hidden))
-            self._plastic = PlasticCircuit(tables, reach, choice, observed, len(self._inferred))
+            reach = self.tables.blended(start, possible.astype(float), _WIRING_SHARE)
+            observed = np.pad((self.data.states[self._inferred] >= 0).all(axis=0), (0, self._hidden))
+            self._plastic = PlasticCircuit(self.tables, reach, observed, len(self._inferred), clusters, budget)
 
     @property
     def exact(self) -> bool:
@@ -80,9 +150,8 @@ class EStep:
         if self._plastic is not None and not direct.all():
             circuit = circuit or self._plastic.with_tables(vector)
             for chunk in in_chunks(np.flatnonzero(~direct), self._plastic.wiring.units):
-                more, logs[chunk], settled[chunk] = self._plastic.respond(
-                    circuit, self.data.likelihoods(rows[chunk]), mix[:, chunk]
-                )
+                likelihoods = self.data.likelihoods(rows[chunk])
+                more, logs[chunk], settled[chunk] = self._plastic.respond(circuit, likelihoods, mix[:, chunk])
                 counts += more
         return Response(counts, logs, settled)
 

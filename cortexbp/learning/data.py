@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
@@ -28,6 +27,7 @@ class Data:
     """The distinct rows of a table of cases.
 
     states    (distinct rows, variables): the position of each cell's state, or MISSING, or SOFT for a likelihood
+    complete  (distinct rows,): those that give every variable a state
     weights   (distinct rows,): how often each occurs
     sequence  (rows,): the distinct row that each row of the table is
     labels    the names of the table's columns that are no variables, and so play no part
@@ -50,6 +50,7 @@ class Data:
         keys = keyed.view(f"V{keyed[0].nbytes}")[:, 0]
         _, self._first, self.sequence, counts = np.unique(keys, True, True, True)
         self.states: Ints = keyed[self._first, :-1]
+        self.complete: Bools = np.asarray((self.states >= 0).all(axis=1))
         self.weights: Floats = counts.astype(float)
         self._soft_rows = keyed[self._first, -1]
 
@@ -66,11 +67,6 @@ class Data:
     def __len__(self) -> int:
         """All the rows, repeated ones too."""
         return len(self.sequence)
-
-    @cached_property
-    def complete(self) -> Bools:
-        """(distinct rows,): those that give every variable a state."""
-        return np.asarray((self.states >= 0).all(axis=1))
 
     def likelihoods(self, rows: Ints) -> Floats:
         """(rows, units)."""

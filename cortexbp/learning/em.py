@@ -9,7 +9,6 @@ So convergence is judged in counts, and after a few plain steps limited-memory B
 
 from collections import deque
 from collections.abc import Iterator
-from graphlib import TopologicalSorter
 
 import numpy as np
 
@@ -45,9 +44,8 @@ class Objective:
     def m_step(self, estimate: Estimate) -> Floats:
         """The tables after a plain step of EM."""
         tables, counts = self.tables, self.counts(estimate)
-        vector = np.where(
-            self.reached(counts) | (tables.totals(counts) == 0), tables.normalised(counts), estimate.vector
-        )
+        updated = self.reached(counts) | (tables.totals(counts) == 0)
+        vector = np.where(updated, tables.normalised(counts), estimate.vector)
         return vector if self.pseudocount else tables.floored(vector, estimate.vector)
 
     def movement(self, estimate: Estimate) -> float:
@@ -83,21 +81,20 @@ def _quasi_newton_passes(objective: Objective, estimate: Estimate) -> Iterator[t
     room = 1 - tables.totals(floor)
 
     def gradient_at(roots: Floats, estimate: Estimate) -> Floats:
+        """Of the objective in the roots, along directions that keep each row's sum at 1."""
         slopes = objective.counts(estimate) / np.maximum(estimate.vector, 1e-300)
         return np.asarray(2 * room * roots * (slopes - tables.totals(roots**2 * slopes)))
 
     roots = np.sqrt(np.maximum(estimate.vector - floor, floor / 100) / room)  # From exactly 0, a root could never rise.
     gradient, length = gradient_at(roots, estimate), 1.0
-    history: deque[tuple[Floats, Floats]] = deque(
-        maxlen=int(np.clip(_MOST_REMEMBERED_ENTRIES // len(tables), 2, _MOST_REMEMBERED_STEPS))
-    )
+    remembered = int(np.clip(_MOST_REMEMBERED_ENTRIES // len(tables), 2, _MOST_REMEMBERED_STEPS))
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=remembered)
     while length > 1e-3:
         counts, before = objective.counts(estimate), objective(estimate)
         # A plain step takes the curvature to be 4 C. It is less where the data is silent, or an entry is hardly used.
         curvature = 4 * tables.totals(estimate.counts * share + objective.pseudocount * tables.free)
-        curvature *= np.clip(
-            np.abs(tables.normalised(counts) / np.maximum(estimate.vector, 1e-300) - 1) + counts, 1e-3, 1
-        )
+        growth = tables.normalised(counts) / np.maximum(estimate.vector, 1e-300) - 1
+        curvature *= np.clip(np.abs(growth) + counts, 1e-3, 1)
         reached = objective.reached(counts)
         step = reached * _bfgs_step(gradient, reached / np.where(reached, curvature, 1), history)
         moved = roots + step * length * _LONGEST_STEP / max(np.abs(step).max(), _LONGEST_STEP)
@@ -134,7 +131,6 @@ def _informative_share(e_step: EStep) -> Floats:
     net, data = e_step.tables.net, e_step.data
     shown = np.zeros((len(net.variables), len(data.states)), dtype=bool)
     shown[: len(data.variables)] = data.states.T != MISSING
-    parents = {child: net.scope(child)[:-1] for child in range(len(shown))}
-    for child in reversed(list(TopologicalSorter(parents).static_order())):
-        shown[list(parents[child])] |= shown[child]
+    for child in reversed(net.order.tolist()):
+        shown[list(net.scope(child)[:-1])] |= shown[child]
     return e_step.tables.per_entry(np.maximum(shown @ data.weights, 1) / len(data))

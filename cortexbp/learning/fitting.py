@@ -18,7 +18,6 @@ from cortexbp.learning.counts import EStep, Estimate
 from cortexbp.learning.cpts import FlatCPTs, Names, Shared
 from cortexbp.learning.data import MISSING, Data, DataLike
 from cortexbp.learning.hebbian import Hebbian, hebbian_passes
-from cortexbp.learning.plastic import CircuitChoice
 from cortexbp.model import BayesNet
 from cortexbp.run.status import CONVERGED, UNSETTLED
 
@@ -40,6 +39,7 @@ class Fit:
     seed    the seed that was used
     notes   what a user should know about this result, as sentences
     online  (rows,) for a Hebbian rule: ln P of each row as it arrived, in the last pass
+    labels  the names of the data's columns that are no variables, and so played no part
 
     >>> import cortexbp as cb
     >>> coin = cb.BayesNet({"side": ["heads", "tails"]}, [cb.CPT("side", [], [0.5, 0.5])])
@@ -56,6 +56,7 @@ class Fit:
     seed: int
     notes: tuple[str, ...]
     online: Floats | None = None
+    labels: tuple[str, ...] = ()
 
     @property
     def approximate(self) -> str:
@@ -82,9 +83,10 @@ class Fit:
         """The status, the work done and the log-likelihood, on one line."""
         count = f"{self.iterations:,} iteration{'s' * (self.iterations != 1)}"
         starts = f", best of {len(self.curves)} starts" if len(self.curves) > 1 else ""
+        labels = f"; labelled by {', '.join(self.labels)}" if self.labels else ""
         return (
             f"{self.status} after {count} on {self.rows:,} row{'s' * (self.rows != 1)}{starts}; "
-            f"log-likelihood {self.log_likelihood:.6g} per row{f'; approximate: {_LOOPS}' * (not self.exact)}"
+            f"log-likelihood {self.log_likelihood:.6g} per row{f'; approximate: {_LOOPS}' * (not self.exact)}{labels}"
         )
 
     def __repr__(self) -> str:
@@ -183,42 +185,26 @@ def fit(
         raise CortexBPError(f"rule must be cb.Hebbian(), or None for expectation-maximisation, not {rule!r:.80}")
     if max_iterations is None:
         max_iterations = _USUAL_ITERATIONS if rule is None else 1
-    options = _Options(
-        checks.number("pseudocount", pseudocount, least=0, most=1e100),
-        rule,
-        checks.whole_number("restarts", restarts),
-        secrets.randbits(32) if seed is None else checks.whole_number("seed", seed),
-        checks.whole_number("max_iterations", max_iterations, least=1),
-        checks.number("tol", tol, least=0),
-        CircuitChoice(
-            None if clusters is None else bool(clusters),
-            None if budget is None else checks.number("budget", budget, least=1),
-        ),
-    )
+    pseudocount = checks.number("pseudocount", pseudocount, least=0, most=1e100)
+    restarts, tol = checks.whole_number("restarts", restarts), checks.number("tol", tol, least=0)
+    seed = secrets.randbits(32) if seed is None else checks.whole_number("seed", seed)
+    max_iterations = checks.whole_number("max_iterations", max_iterations, least=1)
+    clusters = None if clusters is None else bool(clusters)
+    budget = None if budget is None else checks.number("budget", budget, least=1)
     if pseudocount and rule is not None and rule.rate is not None:
         raise CortexBPError("a fixed rate forgets any pseudocount; give one or the other")
-    if budget is not None and options.choice.clusters is False:
+    if budget is not None and clusters is False:
         raise CortexBPError("a budget is for a cluster circuit; leave out clusters=False")
-    learning = _Learning(FlatCPTs(model, frozen, shared), Data(model, data), options)
-    with Progress("learning", 1 + options.restarts, progress) as bar:
+    tables, rows = FlatCPTs(model, frozen, shared), Data(model, data)
+    with Progress("learning", 1 + restarts, progress) as bar:
+        learning = _Learning(tables, rows, pseudocount, rule, seed, max_iterations, tol, bar.advance)
         try:
-            learning.run(bar.advance)
+            learning.run(restarts, clusters, budget)
         except KeyboardInterrupt:
             if not learning.attempts:
                 raise
             raise LearningInterrupted(learning.result(interrupted=True)) from None
     return learning.result()
-
-
-@dataclass(frozen=True)
-class _Options:
-    pseudocount: float
-    rule: Hebbian | None
-    restarts: int
-    seed: int
-    max_iterations: int
-    tol: float
-    choice: CircuitChoice
 
 
 @dataclass(frozen=True)
@@ -231,99 +217,109 @@ class _Attempt:
     converged: bool
 
 
+@dataclass
 class _Learning:
     """One call of `fit`. Its progress is counted in starts: `_shown` are done, and a pass adds `_pace`."""
 
-    def __init__(self, tables: FlatCPTs, data: Data, options: _Options) -> None:
-        self._tables, self._data, self._options = tables, data, options
+    tables: FlatCPTs
+    data: Data
+    pseudocount: float
+    rule: Hebbian | None
+    seed: int
+    max_iterations: int
+    tol: float
+    advance: Callable[[float], None]
+
+    def __post_init__(self) -> None:
+        self._e_step = EStep(self.tables, self.data, self._report)
         self.attempts: list[_Attempt] = []
         self._notes: list[str] = []
         self._shown = self._pace = 0.0
 
-    def run(self, advance: Callable[[float], None]) -> None:
-        self._advance, tables, options = advance, self._tables, self._options
-        start = self._asymmetric_start()
+    def run(self, restarts: int, clusters: bool | None, budget: float | None) -> None:
+        tables, e_step, start = self.tables, self._e_step, self._asymmetric_start()
+
+        def wire_and_evaluate(start: Floats) -> Estimate:
+            # A pseudocount raises the zeros of the start.
+            e_step.wire((start > 0) | (tables.free & (self.pseudocount > 0)), start, clusters, budget)
+            return e_step.evaluate(start)
+
         try:
-            first = self._wire(start)
+            first = wire_and_evaluate(start)
         except ImpossibleEvidence:
             self._notes.append("some rows were impossible under the starting tables, so their zeros were let go")
-            first = self._wire(start := starts.without_zeros(tables, start))
+            first = wire_and_evaluate(start := starts.without_zeros(tables, start))
         self._learn_from(first)
         # Counting has one answer, whatever the start.
-        for restart in range(0 if self._e_step.direct.all() else options.restarts):
-            rng = np.random.default_rng([options.seed, 1 + restart])
-            self._learn_from(self._e_step.evaluate(starts.randomised(tables, start, rng)))
+        for restart in range(0 if e_step.direct.all() else restarts):
+            rng = np.random.default_rng([self.seed, 1 + restart])
+            self._learn_from(e_step.evaluate(starts.randomised(tables, start, rng)))
 
     def _asymmetric_start(self) -> Floats:
         """The model's tables, changed at random where hidden states are alike."""
-        tables, never = self._tables, (self._data.states == MISSING).all(axis=0)
+        tables, never = self.tables, (self.data.states == MISSING).all(axis=0)
         hidden = np.pad(never, (0, len(tables.net.variables) - len(never)))
         if not hidden.any() or not (alike := starts.with_alike_states(tables, hidden)).any():
             return tables.given
-        start = starts.symmetry_broken(tables, tables.given, alike, np.random.default_rng([self._options.seed, 0]))
+        start = starts.symmetry_broken(tables, tables.given, alike, np.random.default_rng([self.seed, 0]))
         if not np.array_equal(start, tables.given):
             names = listing((tables.model.variables.names[index] for index in np.flatnonzero(alike)), int(alike.sum()))
             self._notes.append(f"hidden states started alike, and were set apart at random, in {names}")
         return start
 
-    def _wire(self, start: Floats) -> Estimate:
-        """Build the circuit, and evaluate the starting tables on it."""
-        options = self._options
-        self._e_step = EStep(self._tables, self._data, start, options.pseudocount > 0, options.choice, self._report)
-        return self._e_step.evaluate(start)
-
     def _report(self, passes: float) -> None:
         self._show(min(self._shown + passes * self._pace, len(self.attempts)))
 
     def _show(self, done: float) -> None:
-        self._advance(max(done - self._shown, 0))
+        self.advance(max(done - self._shown, 0))
         self._shown = max(done, self._shown)
 
     def _learn_from(self, first: Estimate) -> None:
         """Add an attempt, and keep it up to date after every pass, so that Ctrl-C loses nothing."""
-        options, done, largest = self._options, len(self.attempts), 0.0
-        rule, objective = options.rule, em.Objective(self._e_step, options.pseudocount)
+        done, largest = len(self.attempts), 0.0
+        rule, objective = self.rule, em.Objective(self._e_step, self.pseudocount)
         self.attempts.append(_Attempt(first, objective(first), (first.log_likelihood,), False))
-        self._pace = 1 / options.max_iterations / (1 if rule is None else 2)
+        self._pace = 1 / self.max_iterations / (1 if rule is None else 2)
         forgets = rule is not None and rule.rate is not None  # Then every row moves the tables, for ever.
         counted = self._e_step.direct.all() and not forgets
         if rule is None:
-            passes = em.em_passes(objective, first, accelerate=options.tol > 0)
+            passes = em.em_passes(objective, first, accelerate=self.tol > 0)
         else:
-            passes = ((each, 0.0) for each in hebbian_passes(rule, self._e_step, first.vector, options.pseudocount))
-        for estimate, next_step in islice(passes, options.max_iterations):
+            passes = ((each, 0.0) for each in hebbian_passes(rule, self._e_step, first.vector, self.pseudocount))
+        for estimate, next_step in islice(passes, self.max_iterations):
             movement = 0.0 if counted else max(objective.movement(estimate), next_step)
-            still = bool(counted or (movement < options.tol and not forgets))
+            still = bool(counted or (movement < self.tol and not forgets))
             curve = (*self.attempts[-1].curve, estimate.log_likelihood)
             self.attempts[-1] = _Attempt(estimate, objective(estimate), curve, still and not estimate.unsettled)
             if still:
                 break
             # The movement falls about geometrically, so its logarithm says how much of the way is done.
-            if options.tol and np.isfinite(movement) and (largest := max(largest, movement)) > options.tol:
-                self._show(done + float(np.log(largest / movement) / np.log(largest / options.tol)))
+            if self.tol and np.isfinite(movement) and (largest := max(largest, movement)) > self.tol:
+                self._show(done + float(np.log(largest / movement) / np.log(largest / self.tol)))
         self._show(done + 1)
 
     def result(self, interrupted: bool = False) -> Fit:
-        tables, notes = self._tables, list(self._notes)
+        tables, notes = self.tables, list(self._notes)
         best = int(np.argmax([attempt.objective for attempt in self.attempts]))
-        attempt, step = self.attempts[best], self.attempts[best].last
-        unseen = int((tables.plastic[tables.rows[:-1]] & (per_segment(np.add, step.counts, tables.rows) == 0)).sum())
-        if unseen and not self._options.pseudocount:
+        attempt, last = self.attempts[best], self.attempts[best].last
+        unseen = int((tables.plastic[tables.rows[:-1]] & (per_segment(np.add, last.counts, tables.rows) == 0)).sum())
+        if unseen and not self.pseudocount:
             notes.append(f"the data never reaches {unseen:,} of the tables' rows, which keep their starting values")
         if not self._e_step.exact:
             notes.append(_APPROXIMATE)
-        if step.unsettled:
-            notes.append(f"the circuit did not settle on {step.unsettled:,} of the rows")
+        if last.unsettled:
+            notes.append(f"the circuit did not settle on {last.unsettled:,} of the rows")
         if attempt.converged and (unsettled := sum(not other.converged for other in self.attempts)):
             notes.append(f"{unsettled:,} of the other starts had not converged, and might have gone on to do better")
         return Fit(
-            model=tables.model_with(step.vector),
+            model=tables.model_with(last.vector),
             curves=tuple(np.array(attempt.curve) for attempt in self.attempts),
             best=best,
             status=CONVERGED if attempt.converged and not interrupted else UNSETTLED,
             exact=self._e_step.exact,
-            rows=len(self._data),
-            seed=self._options.seed,
+            rows=len(self.data),
+            seed=self.seed,
             notes=tuple(notes),
-            online=step.online,
+            online=last.online,
+            labels=self.data.labels,
         )

@@ -4,16 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cortexbp.plot.activity import convergence as convergence
     from cortexbp.plot.activity import heatmap as heatmap
     from cortexbp.plot.activity import rates as rates
     from cortexbp.plot.animation import animate as animate
     from cortexbp.plot.circuits import circuit as circuit
+    from cortexbp.plot.circuits import weights as weights
     from cortexbp.plot.final_beliefs import beliefs as beliefs
     from cortexbp.plot.final_beliefs import grid as grid
     from cortexbp.plot.learning import learning_curve as learning_curve
     from cortexbp.plot.network import model as model
     from cortexbp.plot.schedules import schedule_comparison as schedule_comparison
-    from cortexbp.plot.settling import convergence as convergence
     from cortexbp.plot.spikes import fano as fano
     from cortexbp.plot.spikes import potentials as potentials
     from cortexbp.plot.spikes import psth as psth
@@ -21,30 +22,22 @@ if TYPE_CHECKING:
     from cortexbp.plot.style import save as save
     from cortexbp.plot.sweeps import sweep_heatmap as sweep_heatmap
     from cortexbp.plot.sweeps import sweep_lines as sweep_lines
-    from cortexbp.plot.weight_matrices import weights as weights
 
 # No module is named as a function is: importing it would put the module in the function's place.
-_MODULE_OF = {
-    "animate": "animation",
-    "beliefs": "final_beliefs",
-    "circuit": "circuits",
-    "convergence": "settling",
-    "fano": "spikes",
-    "grid": "final_beliefs",
-    "heatmap": "activity",
-    "learning_curve": "learning",
-    "model": "network",
-    "potentials": "spikes",
-    "psth": "spikes",
-    "raster": "spikes",
-    "rates": "activity",
-    "save": "style",
-    "schedule_comparison": "schedules",
-    "sweep_heatmap": "sweeps",
-    "sweep_lines": "sweeps",
-    "weights": "weight_matrices",
+_FUNCTIONS = {
+    "activity": ("convergence", "heatmap", "rates"),
+    "animation": ("animate",),
+    "circuits": ("circuit", "weights"),
+    "final_beliefs": ("beliefs", "grid"),
+    "learning": ("learning_curve",),
+    "network": ("model",),
+    "schedules": ("schedule_comparison",),
+    "spikes": ("fano", "potentials", "psth", "raster"),
+    "style": ("save",),
+    "sweeps": ("sweep_heatmap", "sweep_lines"),
 }
-__all__ = list(_MODULE_OF)
+_MODULE_OF = {name: module for module, names in _FUNCTIONS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
 
 if not TYPE_CHECKING:
 

@@ -10,8 +10,8 @@ from cortexbp._util.arrays import Floats, Ints, per_segment
 from cortexbp.circuit.naming import DOWN, UP
 from cortexbp.errors import CortexBPError
 from cortexbp.plot.network import Drawing, Network
-from cortexbp.plot.style import BLUE, VERMILION, Flow, Where, finished, panels, title
-from cortexbp.plot.traces import Traces, heading
+from cortexbp.plot.style import BLUE, VERMILION, Flow, Where, finished, panels
+from cortexbp.plot.traces import Traces, run_title
 from cortexbp.results import Run
 from cortexbp.run.timeline import INSTANT
 
@@ -37,7 +37,7 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
     >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, schedule=cb.Sync(0.5), record="all")
     >>> cb.plot.save(cb.plot.animate(run, frames=6), "flow.gif", dpi=40)
     """
-    traces, frames = Traces.of(run, trial), checks.whole_number("frames", frames, least=2)
+    traces, frames = Traces(run, trial), checks.whole_number("frames", frames, least=2)
     wiring, recording = run.circuit.wiring, traces.recording
     if not np.isin(np.arange(wiring.edges), recording.populations).all():
         raise CortexBPError('an animation needs the messages; call simulate(..., record="all")')
@@ -53,7 +53,7 @@ def animate(run: Run, *, trial: int | None = None, frames: int = 60, ax: Where =
     drawing = Drawing.of(Network.of_circuit(run.circuit))
     figure, (axes,) = panels(ax, size=drawing.page)
     shapes, scale = drawing.draw(axes), drawing.fit(axes)
-    caption = title(axes, heading(run, traces.trial), " ", approximate=run.approximate)
+    caption = run_title(axes, run, traces.trial, " ")
     dots = axes.scatter([], [], linewidths=0, zorder=5)
     directions = run.circuit.naming.directions[: 2 * wiring.edges]
     upward = np.where(directions == 0, np.arange(2 * wiring.edges) >= wiring.edges, directions == UP)

@@ -1,4 +1,8 @@
-"""The figure of a circuit: its populations, unit by unit, and its weights."""
+"""Figures of a circuit: its populations unit by unit, and its weight matrices."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,20 +14,34 @@ from matplotlib.lines import Line2D
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp.analysis.common import chosen_trial
-from cortexbp.circuit import Circuit
+from cortexbp.circuit import Circuit, Projection
 from cortexbp.circuit.naming import DOWN, UP
+from cortexbp.circuit.selection import Selection, as_messages, select
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError
 from cortexbp.model.variables import Name
-from cortexbp.plot.network import FONT, MOST_LINKS, Drawing, Network, arrow_head, rounded, text_width
-from cortexbp.plot.style import BLACK, BLUE, GREY, VERMILION, WEIGHTS, Where, expect, finished, label, panels, title
+from cortexbp.plot.network import FONT, MOST_LINKS, SQUARE, Drawing, Network, arrow_head, rounded, text_width
+from cortexbp.plot.style import (
+    BLACK,
+    BLUE,
+    GREY,
+    VERMILION,
+    WEIGHTS,
+    Where,
+    expect,
+    finished,
+    label,
+    name_ticks,
+    panels,
+    title,
+)
 from cortexbp.results import Run
 
 _UNIT = 0.09  # Inches across one unit.
 _MOST_UNITS = 6  # A larger population is drawn as a strip of this length.
 _MOST_WEIGHTS = 2**16  # In one thumbnail.
 _LANE = 0.075
-_SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+_MOST_WRITTEN = (16, 8)  # Rows and columns up to which each cell shows its number.
 
 
 def circuit(
@@ -61,7 +79,7 @@ def circuit(
     labels = [label(name, 20) for name in part.names]
     boxes = np.full((len(part), 2), 0.42)
     boxes[: len(labels), 0] = [max(text_width(text), _UNIT * _MOST_UNITS) + 0.16 for text in labels]
-    detail = Drawing(part, part.arranged(boxes, 0.85), boxes, labels)
+    detail = Drawing(part, boxes, 0.85, labels)
     counts = ", ".join(f"{count:,} {name}" for name, count in wired.size._asdict().items())
     name, (width, height) = f"Circuit of {label(wired.model.name or 'a model', 30)}", detail.page
 
@@ -69,9 +87,8 @@ def circuit(
     width, height = max(width, 5.6), height + 0.4 + 0.2 * bool(why)
     if len(part) == len(whole) or around is not None or len(whole.links) > MOST_LINKS:
         figure, (close,) = panels(ax, size=(width, height))
-        title(
-            close, name, counts if len(part) == len(whole) else f"around {label(whole.names[centre])}", approximate=why
-        )
+        caption = counts if len(part) == len(whole) else f"around {label(whole.names[centre])}"
+        title(close, name, caption, approximate=why)
     else:
         outline = Drawing.of(whole)
         across = max(min(outline.page[0], 8.0 if outline.labels else 5.0), 4.5)
@@ -94,7 +111,7 @@ class _CloseUp:
         self.rates = _final_rates(source, trial) if isinstance(source, Run) else np.zeros(self.wiring.units)
 
     def draw(self, nodes: Ints, edges: Ints) -> None:
-        wiring, points, boxes = self.wiring, self.drawing.placement.points, self.drawing.boxes
+        wiring, points, boxes = self.wiring, self.drawing.points, self.drawing.boxes
         for at, node in enumerate(nodes.tolist()):
             if node >= wiring.nodes:
                 self._weights(node - wiring.nodes, points[at], boxes[at])
@@ -109,10 +126,8 @@ class _CloseUp:
             self._lane(edge, to_factor[::-1])
             self._lane(wiring.edges + edge, to_factor)
         names = ("π, down", "λ, up") if self.drawing.network.directed else ("message", "cavity")
-        keys = [
-            Line2D([], [], color=c, marker="o", mfc="white", label=n)
-            for c, n in zip((BLUE, VERMILION), names, strict=True)
-        ]
+        dot = partial(Line2D, [], [], marker="o", mfc="white")
+        keys = [dot(color=BLUE, label=names[0]), dot(color=VERMILION, label=names[1])]
         keys.append(Line2D([], [], color=colormaps[WEIGHTS](0.7), marker="s", linestyle="", label="weights"))
         if self.perturbed.any():
             keys.append(Line2D([], [], color=BLACK, marker="x", linestyle="", label="perturbed"))
@@ -143,7 +158,7 @@ class _CloseUp:
             circle = _UNIT / 2 * (np.cos(turn) * along + np.sin(turn) * across)
             self._shapes(list(places[:, None] + circle), colormaps["Greys"](rates), colour, 4)
         else:
-            cell, strip = (_SQUARE @ np.array([size * along, _UNIT * across]) for size in (step, step * len(rates)))
+            cell, strip = (SQUARE @ np.array([size * along, _UNIT * across]) for size in (step, step * len(rates)))
             self._shapes(list(places[:, None] + cell), colormaps["Greys"](rates / (rates.max() or 1)), "face", 4)
             self._shapes([centre + strip], "none", colour, 4)
         if self.perturbed[population]:
@@ -153,7 +168,7 @@ class _CloseUp:
         (left, bottom), (right, top) = centre - box / 2, centre + box / 2
         table = _thumbnail(self.wiring, factor)
         self.ax.imshow(table, WEIGHTS, vmin=0, interpolation="nearest", extent=(left, right, bottom, top), zorder=2)
-        self._shapes([centre + _SQUARE * box], "none", GREY, 3)
+        self._shapes([centre + SQUARE * box], "none", GREY, 3)
 
 
 def _thumbnail(wiring: Wiring, factor: int) -> Floats:
@@ -177,3 +192,73 @@ def _final_rates(run: Run, trial: int | None) -> Floats:
         rates = np.zeros(wiring.units)
         rates[2 * wiring.message_units :][: run.model.variables.units] = run.beliefs.flat[trial]
         return rates
+
+
+def weights(
+    source: Circuit | Run | Projection,
+    where: Selection = None,
+    *,
+    most: int = 9,
+    seed: int = 0,
+    time: float = 0.0,
+    ax: Where = None,
+) -> Figure:
+    """The weights onto chosen messages: a row for each joint state of the sources, a column for each target unit.
+
+    source  a circuit, a run, or one projection
+    where   a selection of messages; a belief stands for those that reach it
+    most    matrices to draw
+    seed    decides random perturbations of a circuit; a run has its own
+    time    in seconds; perturbed weights are shown as they are then
+    ax      a list of axes, or one subplot to divide; by default, a new figure's
+
+    >>> import cortexbp as cb
+    >>> figure = cb.plot.weights(cb.wire(cb.examples.sprinkler()), "R->C")
+    """
+    expect(source, (Circuit, Run, Projection), "a circuit, a run or a projection")
+    if isinstance(source, Projection):
+        count, shown = 1, [source]
+    else:
+        circuit, seed = (source.circuit, source.seed) if isinstance(source, Run) else (source, seed)
+        # One name at a time, so that the panels come in the order asked.
+        names = where if isinstance(where, list | tuple | np.ndarray) and len(where) else [where]
+        found = [as_messages(circuit.wiring, select(circuit.naming, name, ("message",))) for name in names]
+        edges = np.concatenate(found)
+        edges = edges[np.sort(np.unique(edges, return_index=True)[1])]
+        if not (count := len(edges)):
+            raise CortexBPError("there are no weights to draw: no factor joins these populations to others")
+        parts = circuit.realised(seed, time) if circuit.perturbations else circuit.projections
+        edges = edges[: checks.whole_number("most", most, least=1)]
+        shown = [parts[circuit.naming.population(edge)] for edge in edges.tolist()]
+    columns = math.ceil(math.sqrt(len(shown)))
+    rows = math.ceil(len(shown) / columns)
+    height = np.clip(1.8 + 0.2 * max(math.prod(one.shape[1:]) for one in shown), 2.4, 4.6 if rows == 1 else 3.6)
+    figure, axes = panels(ax, rows, columns, (max(4.6 * columns, 5.6), height * rows))
+    for position, (each, projection) in enumerate(zip(axes, shown, strict=False)):
+        left_out = f"first {len(shown)} of {count:,} projections" if count > len(shown) and not position else ""
+        _matrix(each, projection, left_out)
+    for each in axes[len(shown) :]:
+        each.set_axis_off()
+    return finished(figure)
+
+
+def _matrix(ax: Axes, projection: Projection, note: str) -> None:
+    target, sources = projection.target, projection.sources
+    matrix = projection.weights.reshape(target.size, -1).T
+    image = ax.imshow(matrix, cmap=WEIGHTS, vmin=0, aspect="auto")
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1))).ax.tick_params(labelsize=8)
+    states: Sequence[Sequence[str]] = [source.states for source in sources]
+
+    def joint(row: int) -> str:
+        positions = np.unravel_index(row, projection.shape[1:])
+        return label(", ".join(names[int(at)] for names, at in zip(states, positions, strict=True)), 24)
+
+    name_ticks(ax.yaxis, len(matrix), joint, most=16)
+    name_ticks(ax.xaxis, target.size, lambda column: label(target.states[column], 14), most=10)
+    ax.set_xlabel(label("&".join(target.variables), 36), fontsize=9)
+    ax.set_ylabel(label(", ".join("&".join(source.variables) for source in sources), 30), fontsize=9)
+    title(ax, label(projection.name, 42), "; ".join(filter(None, [target.label, note])), size=9.5)
+    if np.less_equal(matrix.shape, _MOST_WRITTEN).all():
+        for (row, column), weight in np.ndenumerate(matrix):
+            colour = "white" if weight > 0.55 * matrix.max() else "black"
+            ax.text(column, row, f"{weight:.3g}", color=colour, fontsize=7, ha="center", va="center")

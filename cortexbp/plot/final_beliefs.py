@@ -17,24 +17,10 @@ from cortexbp.exact import Posterior
 from cortexbp.model import Variables
 from cortexbp.model.factors import as_names
 from cortexbp.model.variables import Name
+from cortexbp.plot import style
 from cortexbp.plot.network import grid_shape
-from cortexbp.plot.style import (
-    BLACK,
-    BLUE,
-    GREY,
-    HEAT,
-    PALE,
-    SKY,
-    Where,
-    expect,
-    finished,
-    label,
-    name_ticks,
-    panels,
-    title,
-    unit_label,
-)
-from cortexbp.plot.traces import conditions, heading, truth_name
+from cortexbp.plot.style import Where, expect, finished, label, name_ticks, panels, title, unit_label
+from cortexbp.plot.traces import run_title, truth_name
 from cortexbp.results import Run
 
 _MOST_BARS = 40
@@ -84,24 +70,22 @@ def beliefs(
         count, units = len(units), units[:_MOST_BARS]
         figure, (axes,) = panels(ax, size=(6.6, 1.7 + 0.2 * len(units)))
         rows = np.arange(len(units))
-        bars = axes.barh(rows, run.beliefs.flat[shown, units], 0.72, color=SKY, label="circuit")
+        bars = axes.barh(rows, run.beliefs.flat[shown, units], 0.72, color=style.SKY, label="circuit")
         if truth is not None:
-            (marks,) = axes.plot(truth[shown, units], rows, "|", color=BLACK, ms=11, mew=1.8, label=truth_name(against))
+            (marks,) = axes.plot(truth[shown, units], rows, "|", color=style.BLACK, ms=11, mew=1.8)
+            marks.set_label(truth_name(against))
             axes.legend(handles=[bars, marks], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8.5)
         for border in np.flatnonzero(np.isin(units, named.offsets))[1:]:
-            axes.axhline(border - 0.5, color=PALE, linewidth=0.6)
+            axes.axhline(border - 0.5, color=style.PALE, linewidth=0.6)
         name_ticks(axes.yaxis, len(units), lambda row: _unit_name(named, units[row]), most=_MOST_BARS)
         part = f" (the first {len(units)} of {count:,} states)" * (count > len(units))
         axes.set(xlim=(-0.01, 1.01), ylim=(len(units) - 0.4, -0.6), xlabel=f"probability{part}")
     if pooled:
         statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(run.statuses).items())
-        title(
-            axes,
-            f"{label(run.model.name or 'Run')}: {'interrupted; ' * run.interrupted}{statuses}",
-            approximate=run.approximate,
-        )
+        heading = f"{label(run.model.name or 'Run')}: {'interrupted; ' * run.interrupted}{statuses}"
+        title(axes, heading, approximate=run.approximate)
     else:
-        title(axes, heading(run, shown), conditions(run, shown), approximate=run.approximate)
+        run_title(axes, run, shown)
     return finished(figure)
 
 
@@ -113,13 +97,12 @@ def _unit_name(variables: Variables, unit: int) -> str:
 def _scatter(ax: Axes, variables: Variables, units: Ints, found: Floats, true: Floats) -> None:
     """`found` and `true` are (trials, units)."""
     crowded = found.size > 2000
-    ax.plot([0, 1], [0, 1], color=PALE, linewidth=1)
-    ax.plot(
-        true.ravel(), found.ravel(), "o", color=BLUE, ms=2 if crowded else 4.5, mew=0, alpha=0.6, rasterized=crowded
-    )
+    ax.plot([0, 1], [0, 1], color=style.PALE, linewidth=1)
+    size = 2 if crowded else 4.5
+    ax.plot(true.ravel(), found.ravel(), "o", color=style.BLUE, ms=size, mew=0, alpha=0.6, rasterized=crowded)
     trial, unit = np.unravel_index(abs(found - true).argmax(), found.shape)
     worst = f"largest error {abs(found - true).max():.2g}\n{_unit_name(variables, units[unit])}"
-    point, line = (true[trial, unit], found[trial, unit]), {"arrowstyle": "-", "lw": 0.6, "color": GREY}
+    point, line = (true[trial, unit], found[trial, unit]), {"arrowstyle": "-", "lw": 0.6, "color": style.GREY}
     corner, across, up = ((0.04, 0.97), "left", "top") if point[1] >= point[0] else ((0.97, 0.04), "right", "bottom")
     ax.annotate(worst, point, corner, textcoords="axes fraction", ha=across, va=up, fontsize=8.5, arrowprops=line)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal", ylabel="circuit's belief")
@@ -146,11 +129,8 @@ def grid(
     """
     expect(result, (Run, Posterior), "a run or an exact posterior")
     variables, shape = result.model.variables, shape or grid_shape(result.model)
-    if (
-        shape is None
-        or np.shape(shape) != (2,)
-        or np.prod([checks.whole_number("shape", n) for n in shape]) != len(variables)
-    ):
+    sides = [checks.whole_number("shape", side) for side in shape] if shape and np.shape(shape) == (2,) else [0, 0]
+    if np.prod(sides) != len(variables):
         raise CortexBPError(f"give shape=(rows, columns), with a site for each of the {len(variables):,} variables")
     shown = chosen_trial(result, trial)
     flat, starts, sizes = result.beliefs.flat[shown], variables.offsets[:-1], variables.cardinalities
@@ -161,13 +141,13 @@ def grid(
         positions = 1 if state is None else [variables.state_index(index, state) for index in range(len(variables))]
         name = variables.states(0)[1] if state is None else state
         values, top, meaning = flat[starts + positions], 1, f"probability of state {label(name)}"
-    figure, (axes,) = panels(ax, size=(6.2, float(np.clip(1 + 4.2 * shape[0] / shape[1], 2.6, 7))))
-    image = axes.imshow(values.reshape(shape), cmap=HEAT, vmin=0, vmax=top, interpolation="nearest")
+    figure, (axes,) = panels(ax, size=(6.2, float(np.clip(1 + 4.2 * sides[0] / sides[1], 2.6, 7))))
+    image = axes.imshow(values.reshape(sides), cmap=style.HEAT, vmin=0, vmax=top, interpolation="nearest")
     axes.figure.colorbar(image, ax=axes, label=meaning, fraction=0.05, pad=0.03)
     axes.set(xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
     if isinstance(result, Run):
-        title(axes, heading(result, shown), approximate=result.approximate)
+        run_title(axes, result, shown, detail="")
     else:
         title(axes, f"{label(result.model.name or 'Model')}: exact")
     return finished(figure)

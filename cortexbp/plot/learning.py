@@ -32,12 +32,8 @@ def learning_curve(fit: Fit, *, against: float | None = None, ax: Where = None) 
     axes[0].plot(fit.curve, color=BLUE, marker="." if len(fit.curve) <= 40 else None, label="best" if others else None)
     axes[0].set(xlabel="iteration", ylabel=f"{'' if fit.exact else 'approximate '}log-likelihood per row")
     axes[0].xaxis.set_major_locator(MaxNLocator(integer=True))
-    title(
-        axes[0],
-        f"Learning {label(fit.model.name or 'a network')}",
-        fit.summary.partition(";")[0],
-        approximate=fit.approximate,
-    )
+    heading = f"Learning {label(fit.model.name or 'a network')}"
+    title(axes[0], heading, fit.summary.partition(";")[0], approximate=fit.approximate)
     if fit.online is not None:
         _draw_online(axes[1], fit.online, fit.approximate)
     if against is not None:

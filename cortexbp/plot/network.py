@@ -20,12 +20,13 @@ from cortexbp.model import BayesNet, Evidence, FactorGraph
 from cortexbp.model.edges import grid_edges
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.variables import Name
-from cortexbp.plot.placement import Placement, adjacency, arrange
+from cortexbp.plot.placement import adjacency, arrange
 from cortexbp.plot.style import BLUE, GREY, ORANGE, Where, expect, finished, label, panels, title, unit_label
 
 MOST_LINKS = 250_000
 MOST_NAMED = 130
 FONT = 8.0  # Points, when an inch of the placement is an inch of the page.
+SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _SHADE = "#FBE3AE"
 _WITHIN_MARGINS, _FRAME = (0.775, 0.77), (0.2, 0.65)
 _LARGEST_PAGE, _LARGEST_SCALE = (14.0, 11.0), 2.0
@@ -77,10 +78,8 @@ class Network:
         graph = adjacency(len(self), np.concatenate([self.links, self.links[:, ::-1]]))
         chosen = {node: None}
         for reached in csgraph.breadth_first_order(graph, node, return_predecessors=False).tolist():
-            joined: Ints | list[int] = (
-                graph.indices[graph.indptr[reached] : graph.indptr[reached + 1]] if reached >= len(self.names) else []
-            )
-            wider = chosen | dict.fromkeys([reached, *map(int, joined)])
+            joined = graph.indices[graph.indptr[reached] : graph.indptr[reached + 1]].tolist()
+            wider = chosen | dict.fromkeys([reached, *joined] if reached >= len(self.names) else [reached])
             if len(wider) > most:
                 return np.sort(list(chosen if len(chosen) > 1 else wider)[:most])
             chosen = wider
@@ -93,9 +92,6 @@ class Network:
         points = None if self.points is None else self.points[nodes]
         links = np.searchsorted(nodes, self.links[kept])
         return Network(names, len(nodes) - len(names), links, self.directed, points), kept
-
-    def arranged(self, boxes: Floats, gap: float) -> Placement:
-        return arrange(boxes, self.links, self.directed, gap, self.points)
 
 
 def grid_shape(model: FactorGraph) -> tuple[int, int] | None:
@@ -130,14 +126,16 @@ def text_width(text: str) -> float:
     return ems * FONT / 72
 
 
-@dataclass(frozen=True)
 class Drawing:
     """A network with a place and a box for each node. `labels` is empty if there are too many to name."""
 
-    network: Network
-    placement: Placement
-    boxes: Floats  # (nodes, 2): width and height
-    labels: Sequence[str] = ()
+    def __init__(self, network: Network, boxes: Floats, gap: float, labels: Sequence[str]) -> None:
+        """`boxes` is (nodes, 2): widths and heights. They are placed about `gap` apart."""
+        self.network, self.boxes, self.labels = network, boxes, labels
+        self.points, self.bends = arrange(boxes, network.links, network.directed, gap, network.points)
+        half = boxes / 2 + 0.1
+        reach = np.concatenate([self.points - half, self.points + half, *self.bends.values()])
+        self.corners = np.array([reach.min(axis=0), reach.max(axis=0)])  # the lower left and the upper right
 
     @classmethod
     def of(cls, network: Network, labels: Sequence[str] | None = None) -> "Drawing":
@@ -153,22 +151,14 @@ class Drawing:
         boxes = np.full((len(network), 2), 0.08)
         for node, text in enumerate(labels):
             boxes[node] = max(text_width(text) + 0.14, 0.26), 0.24
-        return cls(network, network.arranged(boxes, 0.22 if network.factors else 0.32), boxes, labels)
-
-    @property
-    def corners(self) -> Floats:
-        """(2, 2): the lower left and the upper right."""
-        points, half = self.placement.points, self.boxes / 2 + 0.1
-        reach = np.concatenate([points - half, points + half, *self.placement.bends.values()])
-        return np.array([reach.min(axis=0), reach.max(axis=0)])
+        return cls(network, boxes, 0.22 if network.factors else 0.32, labels)
 
     @property
     def page(self) -> tuple[float, float]:
         """The size of figure that holds it, with a title."""
         extent = np.ptp(self.corners, axis=0)
-        width, height = extent * min(
-            _LARGEST_SCALE if extent.max() < 2.5 else 1.25, *((_LARGEST_PAGE if self.labels else (9.0, 7.0)) / extent)
-        )
+        largest_page = _LARGEST_PAGE if self.labels else (9.0, 7.0)
+        width, height = extent * min(_LARGEST_SCALE if extent.max() < 2.5 else 1.25, *(largest_page / extent))
         return max(width + _FRAME[0], 4.5), max(height + _FRAME[1], 2.0)
 
     def fit(self, ax: Axes) -> float:
@@ -191,8 +181,8 @@ class Drawing:
     def route(self, link: int) -> Floats:
         """(points, 2): a link's path, from the rim of one box to the rim of the other."""
         ends = self.network.links[link]
-        start, stop = self.placement.points[ends]
-        path = np.array([start, *self.placement.bends.get(link, ()), stop])
+        start, stop = self.points[ends]
+        path = np.array([start, *self.bends.get(link, ()), stop])
         for node, end, toward in zip(ends, (0, -1), path[[1, -2]], strict=True):
             heading = toward - path[end]
             path[end] += heading * min(0.5, *((self.boxes[node] / 2 + 0.015) / np.maximum(abs(heading), 1e-9)))
@@ -200,7 +190,7 @@ class Drawing:
 
     def along(self, links: Ints, shares: Floats) -> Floats:
         """(n, 2): the point that is a share of the way along each link."""
-        starts, stops = self.placement.points[self.network.links[links].T]
+        starts, stops = self.points[self.network.links[links].T]
         points: Floats = starts + shares[:, None] * (stops - starts)
         for at, link in enumerate(links.tolist() if self.labels else ()):
             path = self.route(link)
@@ -209,25 +199,23 @@ class Drawing:
 
     def draw(self, ax: Axes, shaded: ArrayLike = False, arrows: bool = False) -> PolyCollection:
         """Draw the links and nodes. Returns the named nodes' shapes, which callers may colour again."""
-        scale, network, points = self.fit(ax), self.network, self.placement.points
+        scale, network, points = self.fit(ax), self.network, self.points
         named, width = len(network.names), float(np.clip(1.5 * scale, 0.25, 0.9))
         paths = [self.route(link) for link in range(len(network.links))] if self.labels else points[network.links]
         ax.add_collection(LineCollection(list(paths), colors=GREY, linewidths=width, zorder=1), autolim=False)
         if arrows and self.labels:
             ax.add_collection(PolyCollection(list(map(arrow_head, paths)), color=GREY, linewidths=0), autolim=False)
-        squares = points[:, None] + self.boxes[:, None] / 2 * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
+        squares = points[:, None] + self.boxes[:, None] * SQUARE
         ax.add_collection(PolyCollection(list(squares[named:]), color=GREY, linewidths=0, zorder=2), autolim=False)
         if self.labels:
             outlines = [rounded(points[node], self.boxes[node]) for node in range(named)]
         else:  # Large enough to see, however far the placement is shrunk.
             turn = np.linspace(0, 2 * np.pi, 9)
-            outlines = list(
-                points[:named, None] + max(0.1, 0.012 / scale) * np.column_stack([np.cos(turn), np.sin(turn)])
-            )
+            circle = max(0.1, 0.012 / scale) * np.column_stack([np.cos(turn), np.sin(turn)])
+            outlines = list(points[:named, None] + circle)
         faces = np.take(("white", _SHADE) if self.labels else (BLUE, ORANGE), np.atleast_1d(shaded).astype(int))
-        shapes = PolyCollection(
-            outlines, facecolors=faces, edgecolors=BLUE, linewidths=width * bool(self.labels), zorder=3
-        )
+        rim = width if self.labels else 0
+        shapes = PolyCollection(outlines, facecolors=faces, edgecolors=BLUE, linewidths=rim, zorder=3)
         ax.add_collection(shapes, autolim=False)
         for (x, y), text in zip(points, self.labels, strict=False):
             ax.text(x, y, text, fontsize=FONT * scale, ha="center", va="center_baseline", zorder=4)
@@ -267,9 +255,8 @@ def model(
     network, seen = Network.of_model(model), Evidence.of(model.variables, evidence).as_dict()
     detail = f"{len(model.variables):,} variables, {len(model.factors):,} factors"
     if around is not None:
-        network, _ = network.part(
-            network.near(model.variables.index(around), checks.whole_number("most", most, least=1))
-        )
+        nodes = network.near(model.variables.index(around), checks.whole_number("most", most, least=1))
+        network, _ = network.part(nodes)
         detail = f"{len(network.names):,} of {len(model.variables):,} variables, around {label(around)}"
     named = len(network.names) <= MOST_NAMED
     labels = [

@@ -1,6 +1,5 @@
 """Where the nodes of a graph go on the page. Lengths are in inches."""
 
-from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
@@ -13,20 +12,13 @@ from cortexbp._util.arrays import Floats, Ints, positions_by_value
 _MOST_IN_LAYERS, _MOST_WITH_BENDS, _MOST_BY_STRESS = 2500, 200, 200
 _LANE = 0.02  # The width kept for a link that passes through a layer.
 _PIVOTS = 24
-
-
-@dataclass(frozen=True)
-class Placement:
-    """The centres of a graph's nodes, and the paths of its links."""
-
-    points: Floats  # (nodes, 2)
-    bends: dict[int, Floats] = field(default_factory=dict)  # For a link that skips layers, the points on its way.
+# The centres (nodes, 2); and for each link that skips layers, the points on its way.
+Placement = tuple[Floats, dict[int, Floats]]
 
 
 def adjacency(count: int, links: Ints) -> "csr_array[np.float64]":
-    return csr_array(
-        (np.ones(len(links)), (links[:, 0].astype(np.int32), links[:, 1].astype(np.int32))), (count, count)
-    )
+    tails, heads = links.T.astype(np.int32)
+    return csr_array((np.ones(len(links)), (tails, heads)), (count, count))
 
 
 def without_overlap(targets: Floats, widths: Floats | float) -> Floats:
@@ -50,7 +42,7 @@ def arrange(boxes: Floats, links: Ints, directed: bool, gap: float, points: Floa
         first, second = np.triu_indices(len(boxes), 1)
         needed = ((boxes[first] + boxes[second]) / 2 + gap / 3) / np.maximum(abs(points[first] - points[second]), 1e-9)
         scale = float(np.clip(needed.min(axis=1).max(), scale, 2.5 * scale))
-    return Placement(points * scale)
+    return points * scale, {}
 
 
 def _by_distance(count: int, links: Ints) -> Floats:
@@ -115,7 +107,7 @@ def _layered(boxes: Floats, links: Ints, gap: float) -> Placement:
     across = min(tries, key=lambda places: _crossing_cost(places, layers, pairs)) if len(tries) > 1 else tries[0]
     pitch = max(boxes[:, 1].max() + gap, 0.3 * np.ptp(across) / max(layers.max(), 1) * (count > 12))
     points = np.column_stack([layers * pitch, across] if sideways else [across, -layers * pitch])
-    return Placement(points[:count], {link: points[lane] for link, lane in lanes.items() if lane})
+    return points[:count], {link: points[lane] for link, lane in lanes.items() if lane}
 
 
 def _places_in_layers(layers: Ints, steps: Ints, widths: Floats, seed: int) -> Floats:

@@ -47,10 +47,8 @@ def _draw(ax: Axes, comparison: ScheduleComparison, key: str) -> None:
     updates, linear = curves["updates"].values, runs["sweeps"].max() <= _MOST_SWEEPS_ON_A_LINEAR_AXIS
     for (name, row), colour in zip(comparison.table.iterrows(), cycle(COLOURS)):
         # Frames come at whole sweeps. The other points are where other schedules ended.
-        end, whole = (
-            runs["updates"][runs["schedule"] == name].max(),
-            updates % max(comparison.circuit.wiring.edges, 1) == 0,
-        )
+        end = runs["updates"][runs["schedule"] == name].max()
+        whole = updates % max(comparison.circuit.wiring.edges, 1) == 0
         shown = (updates == end) | (whole & (updates < end) & (linear | (updates > 0)))
         values = np.log(np.maximum(curves.sel(schedule=name).values[:, shown], _FLOOR))
         low, middle, high = np.exp(np.quantile(values, [0.1, 0.5, 0.9], axis=0))

@@ -18,6 +18,7 @@ from cortexbp.results import SpikingRun
 
 _USUAL_POPULATIONS, _MOST_POPULATIONS, _MOST_LABELS = 6, 40, 48
 _SPIKE_PEAK = -30.0  # mV: where the stroke that marks a spike ends
+_LEGEND_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
 
 
 def _chosen(run: SpikingRun, populations: Selection) -> list[Population]:
@@ -64,8 +65,7 @@ def _name_states(axes: Axes, population: Population, approximate: str) -> None:
     if population.size <= len(COLOURS):
         lines = [line for line in axes.lines if line.get_gid() == "state"]
         names = [label(state, 18) for state in population.states]
-        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + (population.size > 4)}
-        axes.legend(lines, names, frameon=False, fontsize="small", **place)
+        axes.legend(lines, names, ncols=1 + (population.size > 4), **_LEGEND_BESIDE)
     title(axes, label(population.name, 60), size=10, approximate=approximate)
 
 
@@ -206,7 +206,5 @@ def fano(run: SpikingRun, populations: Selection = None, *, window: float = 0.1,
     title(axes, "Variability of spike counts", size=10, approximate=run.approximate)
     if len(chosen) <= len(COLOURS):
         names = [label(population.name) for population in chosen]
-        axes.legend(
-            dots, names, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), markerscale=3
-        )
+        axes.legend(dots, names, markerscale=3, **_LEGEND_BESIDE)
     return finished(figure)

@@ -1,14 +1,14 @@
 """One trial of a recording, as the figures of time courses read it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
-from cortexbp._util.arrays import Floats, Ints, per_segment, ranges
+from cortexbp._util.arrays import Bools, Floats, Ints, per_segment, ranges
 from cortexbp.analysis import Reference
 from cortexbp.analysis.common import chosen_trial, recorded_beliefs
 from cortexbp.analysis.comparison import Truth
@@ -16,10 +16,10 @@ from cortexbp.circuit.selection import Selection
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.plot.placement import without_overlap
-from cortexbp.plot.style import COLOURS, GREY, PALE, expect, label, unit_label
+from cortexbp.plot.style import COLOURS, GREY, PALE, expect, label, title, unit_label
 from cortexbp.results import Run
 from cortexbp.run import Record
-from cortexbp.run.recording import Recording, is_belief
+from cortexbp.run.recording import is_belief
 
 MOST_COLOURED = 7  # The eighth colour, yellow, is too faint for a line.
 _MOST_NAMED, _MOST_FAINT, _MOST_MARKED_FRAMES, _MOST_EVENTS = 16, 150, 30, 12
@@ -27,7 +27,7 @@ _MOST_SWINGING = 2
 _ON = {"yes", "true", "on", "present"}
 
 
-def heading(run: Run, trial: int) -> str:
+def _heading(run: Run, trial: int) -> str:
     """Such as "asia: converged after 3 sweeps"."""
     name = label(run.model.name or "Run", 30)
     name += f", trial {trial} of {len(run.evidence):,}" * run.evidence.batch
@@ -47,7 +47,7 @@ def _counts_sweeps(run: Run) -> bool:
     return stepped and not timed
 
 
-def conditions(run: Run, trial: int) -> str:
+def _conditions(run: Run, trial: int) -> str:
     """What was seen, and what ran."""
     experiment, seen = run.experiment, run.evidence.as_dict(trial)
     listed = ", ".join(
@@ -56,12 +56,17 @@ def conditions(run: Run, trial: int) -> str:
     given = f"given {listed}" if len(listed) <= 44 else f"given evidence on {len(seen):,} variables"
     parts = [
         "evidence changes in time" if len(experiment.timeline.times) else given if seen else "no evidence",
-        class_name(experiment.dynamics),
+        _class_name(experiment.dynamics),
         "max mode" * (run.mode == "max"),
         "clusters" * run.circuit.clusters,
-        ", ".join(dict.fromkeys(map(class_name, run.circuit.perturbations))),
+        ", ".join(dict.fromkeys(map(_class_name, run.circuit.perturbations))),
     ]
     return label(" · ".join(filter(None, parts)), 100)
+
+
+def run_title(ax: Axes, run: Run, trial: int, detail: str | None = None, size: float = 11) -> Text:
+    """`title` for one trial of a run. By default, the quieter line gives what was seen and what ran."""
+    return title(ax, _heading(run, trial), _conditions(run, trial) if detail is None else detail, size, run.approximate)
 
 
 def truth_name(against: Truth) -> str:
@@ -69,28 +74,25 @@ def truth_name(against: Truth) -> str:
     return "exact" if isinstance(against, Posterior | Reference) else "reference"
 
 
-def class_name(option: object) -> str:
+def _class_name(option: object) -> str:
     # A user's own class comes back from a file as a stand-in that knows its name.
     return str(getattr(option, "stands_for", type(option).__name__))
 
 
-@dataclass(frozen=True)
 class Traces:
     """A *place* is a population's position in the recording, and a *unit* is a column of its values."""
 
-    run: Run
-    trial: int
-    recording: Recording
-
-    @classmethod
-    def of(cls, run: Run, trial: int | None) -> "Traces":
+    def __init__(self, run: Run, trial: int | None) -> None:
         expect(run, Run, "a run, as cb.simulate returns")
-        return cls(run, chosen_trial(run, trial), run.recorded())
-
-    @property
-    def values(self) -> Floats:
-        """(frames, recorded units)."""
-        return np.asarray(self.recording.values[self.trial])
+        self.run, self.trial = run, chosen_trial(run, trial)
+        self.recording = recording = run.recorded()
+        self.values: Floats = recording.values[self.trial]  # (frames, recorded units)
+        edges = run.circuit.wiring.edges
+        self.in_sweeps = _counts_sweeps(run) and recording.updates is not None and edges > 0
+        # (frames,): the x axis, in sweeps or seconds.
+        self.clock: Floats = np.asarray(recording.updates, float) / edges if self.in_sweeps else recording.times
+        # Few frames are marked, since the lines between them were not measured.
+        self.marker = "o" if len(recording.times) <= _MOST_MARKED_FRAMES else ""
 
     @property
     def finals(self) -> Floats:
@@ -101,34 +103,14 @@ class Traces:
             finals[: len(units)] = self.run.beliefs.flat[self.trial, units]
         return finals
 
-    @property
-    def events(self) -> Floats:
-        """When the evidence or the perturbations change."""
-        return np.union1d(self.run.experiment.timeline.times, self.run.circuit.change_times[1:])
-
-    @property
-    def in_sweeps(self) -> bool:
-        return _counts_sweeps(self.run) and self.recording.updates is not None and self.run.circuit.wiring.edges > 0
-
-    @property
-    def clock(self) -> Floats:
-        """(frames,): the x axis, in sweeps or seconds."""
-        if self.in_sweeps:
-            return np.asarray(self.recording.updates, dtype=np.float64) / self.run.circuit.wiring.edges
-        return self.recording.times
-
-    @property
-    def marker(self) -> str:
-        """Few frames are marked, since the lines between them were not measured."""
-        return "o" if len(self.recording.times) <= _MOST_MARKED_FRAMES else ""
-
     def time_axis(self, ax: Axes) -> None:
         """Name the axis, and mark changes. Of a ramp's many steps, only the first and last are marked."""
         ax.set_xlabel("sweeps" if self.in_sweeps else "time (s)")
         ax.margins(x=0.015)
         if self.in_sweeps and self.clock[-1] >= 1:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-        events = self.events[self.events < self.recording.times[-1]]
+        events = np.union1d(self.run.experiment.timeline.times, self.run.circuit.change_times[1:])
+        events = events[events < self.recording.times[-1]]
         apart = np.diff(events, prepend=-np.inf, append=np.inf) > 0.02 * self.recording.times[-1]
         if len(marked := events[apart[1:] | apart[:-1]]) <= _MOST_EVENTS:
             for time in marked:
@@ -195,7 +177,7 @@ class Traces:
         steps = abs(np.diff(self.values[:, units], axis=0))
         return bool(steps[steps > 0.15].sum() > 10 * len(units))
 
-    def _observed(self) -> np.ndarray:
+    def _observed(self) -> Bools:
         """(recorded populations,): the beliefs that one observation fixes throughout."""
         timeline, variables = self.run.experiment.timeline, self.run.model.variables
         allowed = timeline.first.likelihoods[self.trial] > 0

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 import cortexbp as cb
 from cortexbp.exact import estimate
 from cortexbp.exact.elimination import Scopes
-from cortexbp.exact.order import junction_tree
-from cortexbp.exact.order_search import best_buckets
+from cortexbp.exact.order import best_buckets, junction_tree
 
 
 def grid_edges(side):

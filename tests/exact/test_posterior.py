@@ -3,6 +3,7 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cortexbp as cb
@@ -54,3 +55,11 @@ def test_answers_are_right_where_underflow_cannot_be_detected(monkeypatch, mode)
     truth = cb.exact(model, mode=mode)
     assert truth.beliefs["a"]["1"] == pytest.approx(8 / 9)
     assert truth.log_evidence == pytest.approx(np.log(9) - 600 * np.log(10))
+
+
+def test_the_printout_lists_the_columns_that_were_labels():
+    frame = pd.DataFrame({"W": ["yes", "no"], "subject": ["a", "b"], "rt": [0.4, 0.5]})
+    posterior = cb.exact(cb.examples.sprinkler(), frame)
+    for text in (repr(posterior), posterior._repr_html_(), repr(posterior.trial(1))):
+        assert "; labelled by subject, rt" in text
+    assert "labelled" not in repr(cb.exact(cb.examples.sprinkler(), frame[["W"]]))

@@ -90,7 +90,7 @@ def test_running_out_of_iterations_is_not_convergence(rule):
 
 
 def test_a_circuit_that_does_not_settle_is_not_convergence(monkeypatch):
-    monkeypatch.setattr("cortexbp.learning.plastic._MOST_LOOPY_SWEEPS", 1)
+    monkeypatch.setattr("cortexbp.learning.counts._MOST_LOOPY_SWEEPS", 1)
     with pytest.warns(UserWarning, match="approximate|did not settle") as caught:
         cb.learn(ASIA, cb.sample(ASIA, 50, seed=0, missing=0.5), clusters=False, tol=1e9)
     assert "learning is unsettled" in str(caught[-1].message)

@@ -269,7 +269,7 @@ def test_ctrl_c_keeps_what_was_learned(monkeypatch):
             raise KeyboardInterrupt
         return cb.simulate(*arguments, **options)
 
-    monkeypatch.setattr("cortexbp.learning.plastic.simulate", interrupted)
+    monkeypatch.setattr("cortexbp.learning.counts.simulate", interrupted)
     with pytest.raises(cb.LearningInterrupted) as caught:
         cb.learn(flat(ASIA), data)
     fit = pickle.loads(pickle.dumps(caught.value)).fit
@@ -326,3 +326,10 @@ def test_the_figure_draws_the_curve(rule):
     axes = cb.plot.learning_curve(fit).axes
     assert any(np.array_equal(line.get_ydata(), fit.curve) for line in axes[0].lines)
     assert len(axes) == (1 if rule is None else 2)
+
+
+def test_the_printout_lists_the_columns_that_were_labels():
+    net = cb.examples.sprinkler()
+    data = cb.sample(net, 20, seed=0)
+    assert "per row; labelled by subject, rt" in repr(cb.fit(net, data.assign(subject="a", rt=0.4)))
+    assert "labelled" not in repr(cb.fit(net, data))

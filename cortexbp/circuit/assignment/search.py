@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Bools, Floats, Ints
+from cortexbp._util.compiling import bare_kernel
 from cortexbp.circuit.assignment.trace_back import (
     Choices,
     FlatWiring,
@@ -28,7 +29,7 @@ from cortexbp.circuit.assignment.trace_back import (
     read_states,
     start_trial,
 )
-from cortexbp.exact.compiled import called, entry, inlined
+from cortexbp.exact.compiled import called, inlined
 
 _NONE = -1
 _NEVER = 2**31 - 1  # the time of a fact that does not hold
@@ -39,10 +40,10 @@ _LINKS, _FACTS = 1, 3
 _NOGOOD_ROOM = 2**20
 _LONGEST_JUMP = 100  # levels. A longer one would redo unrelated parts of a large circuit, so one level is undone.
 _FIRST_RESTART = 100  # conflicts
-
-
-def _integers(names: str, kind: str) -> np.dtype[Any]:
-    return np.dtype([(name, kind) for name in names.split()])
+_FACT = np.dtype([(name, "i4") for name in ("time", "level", "reason", "source", "first_watcher", "marked")])
+# `time` is the trail's length, and `propagated` how much of it has had its effects. `stored` is the length
+# of `nogoods`. The one being learnt has `length` facts of earlier levels, and `unresolved` of this one.
+_COUNTERS = ("time", "propagated", "level", "conflict", "conflicts", "stored", "length", "unresolved", "steps")
 
 
 class Constraints(NamedTuple):
@@ -71,18 +72,14 @@ class SearchState(NamedTuple):
 def new_state(wiring: FlatWiring) -> SearchState:
     nodes, units = len(wiring.node_order), int(wiring.node_offsets[-1])
     return SearchState(
-        facts=np.zeros(2 * units + 2, _integers("time level reason source first_watcher marked", "i4")),
+        facts=np.zeros(2 * units + 2, _FACT),
         trail=np.empty(units + 1, np.int32),
         unit_node=np.append(np.arange(nodes).repeat(np.diff(wiring.node_offsets)), nodes),
         open_branches=np.empty(wiring.edge_offsets[-1], np.int32),
         activities=np.full(nodes + 1, -np.inf),
         queue=np.empty(2 * nodes, np.int32),
         nogoods=np.empty(_NOGOOD_ROOM + units + _FACTS + 2, np.int32),
-        # `time` is the trail's length, and `propagated` how much of it has had its effects. `stored` is the length
-        # of `nogoods`. The one being learnt has `length` facts of earlier levels, and `unresolved` of this one.
-        counters=np.zeros(
-            1, _integers("time propagated level conflict conflicts stored length unresolved steps", "i8")
-        ),
+        counters=np.zeros(1, [(name, "i8") for name in _COUNTERS]),
     )
 
 
@@ -345,7 +342,7 @@ def _start(wiring: FlatWiring, constraints: Constraints, state: SearchState, cho
                         _assert(state, 2 * (row + shift), _NO_OPEN_BRANCH, edge)
 
 
-@entry
+@bare_kernel
 def search_trials(
     wiring: FlatWiring,
     constraints: Constraints,

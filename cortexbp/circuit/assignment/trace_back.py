@@ -9,7 +9,8 @@ import math
 from typing import NamedTuple
 
 from cortexbp._util.arrays import Bools, Floats, Ints
-from cortexbp.exact.compiled import called, entry, inlined
+from cortexbp._util.compiling import bare_kernel
+from cortexbp.exact.compiled import called, inlined
 
 _SILENT = -1e9  # stands for the logarithm of a rate of zero, which is the least preferred but is not forbidden
 _TIE_BREAK = 1e-9  # Beliefs already include the weights, which then only break ties.
@@ -43,7 +44,7 @@ class Choices(NamedTuple):
     scores: Floats  # scratch, for the units of one factor's ports
 
 
-@entry
+@bare_kernel
 def breadth_first(wiring: FlatWiring, node_seen: Bools, factor_seen: Bools) -> None:
     """Fill the wiring's orders and entry edges, starting from the first node of each component."""
     nodes, factors, root = 0, 0, 0
@@ -134,7 +135,7 @@ def read_states(wiring: FlatWiring, choices: Choices, beliefs: Floats, states: I
                 states[node], best_score = unit - wiring.node_offsets[node], score
 
 
-@entry
+@bare_kernel
 def trace_trials(
     wiring: FlatWiring,
     choices: Choices,

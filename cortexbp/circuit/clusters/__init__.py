@@ -8,10 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cortexbp._util import checks
-from cortexbp._util.arrays import Ints
 from cortexbp.circuit.clusters.assembly import assembled
-from cortexbp.circuit.clusters.budget import best_within, graph_within
-from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, Contradiction, junction_forest
+from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, Contradiction, graph_within, junction_forest
 from cortexbp.circuit.clusters.feasible import ADVICE, MOST_JOINT_STATES, Supports
 from cortexbp.circuit.plain import plain_wiring
 from cortexbp.circuit.wiring import Size, Wiring
@@ -41,7 +39,7 @@ def cluster_wiring(model: FactorGraph, budget: float | None = None) -> Wiring:
     try:
         if budget is None:
             return assembled(_full(Supports(model), _junction_tree(model)))
-        graph = _within(model, budget * plain.weight_count)
+        graph = _within(model, budget * plain.weight_count, or_with_loops=True)
     except Contradiction:
         # Every run must find its evidence impossible, which the plain circuit's loops could hide.
         return replace(plain, log_bias=np.full_like(plain.log_bias, -np.inf))
@@ -50,7 +48,7 @@ def cluster_wiring(model: FactorGraph, budget: float | None = None) -> Wiring:
 
 def exact_wiring(model: BayesNet, most_weights: float) -> Wiring | None:
     """The junction tree of a Bayesian network, if it has no more than `most_weights`."""
-    graph, _ = _full_within(_supports_within(model, most_weights), most_weights)
+    graph = _within(model, most_weights, or_with_loops=False)
     return None if graph is None else assembled(graph)
 
 
@@ -58,24 +56,19 @@ def _full(supports: Supports, tree: JunctionTree) -> ClusterGraph:
     return ClusterGraph(supports, junction_forest(supports.tables, tree))
 
 
-def _supports_within(model: FactorGraph, most_weights: float) -> Supports:
-    return Supports(model, max(_QUICK_STATES, _JOINED_STATES_PER_WEIGHT * most_weights))
+def _within(model: FactorGraph, most_weights: float, or_with_loops: bool) -> ClusterGraph | None:
+    """The full junction tree if it fits, or else, if loops may stay, the best clusters that do."""
+    supports = Supports(model, max(_QUICK_STATES, _JOINED_STATES_PER_WEIGHT * most_weights))
+    graph = order = None
+    with suppress(TooLarge):
+        tree = _junction_tree(model)
+        order = tree.order
+        graph, _ = graph_within(supports, junction_forest(supports.tables, tree), most_weights)
+    if graph is not None or not or_with_loops:
+        return graph
+    from cortexbp.circuit.clusters.budget import best_within
 
-
-def _full_within(supports: Supports, most_weights: float) -> tuple[ClusterGraph | None, Ints | None]:
-    """The junction tree's cluster graph if it fits, and its order of elimination if it has one."""
-    try:
-        tree = _junction_tree(supports.model)
-    except TooLarge:
-        return None, None
-    return graph_within(supports, junction_forest(supports.tables, tree), most_weights)[0], tree.order
-
-
-def _within(model: FactorGraph, most_weights: float) -> ClusterGraph | None:
-    """The full junction tree if it fits, or else the best clusters that do."""
-    supports = _supports_within(model, most_weights)
-    graph, order = _full_within(supports, most_weights)
-    return graph or best_within(supports, most_weights, order)
+    return best_within(supports, most_weights, order)
 
 
 def circuit_sizes(model: FactorGraph) -> Sizes:
@@ -89,7 +82,7 @@ def circuit_sizes(model: FactorGraph) -> Sizes:
     """
     model = model.tabulated()
     plain = plain_wiring(model)
-    size = Size(2 * plain.edges + plain.nodes, plain.units, plain.weight_count)
+    size = Size(plain.populations, plain.units, plain.weight_count)
     if not loop_count(plain):
         return Sizes(size, size, size.weights)
     try:

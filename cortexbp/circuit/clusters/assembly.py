@@ -21,15 +21,10 @@ _BYTES_PER_UNIT = 64.0
 _FEW_BRANCHES = 1024
 
 
-def require_room(graph: ClusterGraph) -> None:
-    size = graph.size
-    need = _BYTES_PER_WEIGHT * size.weights + _BYTES_PER_UNIT * size.units
-    memory.require(need, f"a cluster circuit of {size.weights:,} weights", ADVICE)
-
-
 def assembled(graph: ClusterGraph) -> Wiring:
     """Make the branches and weights. Raises `TooLarge` first if they would pass the memory limit."""
-    require_room(graph)
+    need = _BYTES_PER_WEIGHT * graph.size.weights + _BYTES_PER_UNIT * graph.size.units
+    memory.require(need, f"a cluster circuit of {graph.size.weights:,} weights", ADVICE)
     model, forest, tables, shapes = graph.model, graph.forest, graph.tables, graph.shapes
     conjunctions, edge_node = _nodes(graph)
     node_offsets = offsets_of([*model.variables.cardinalities.tolist(), *(len(node.states) for node in conjunctions)])
@@ -60,10 +55,8 @@ def assembled(graph: ClusterGraph) -> Wiring:
             np.add.at(log_bias, units, np.broadcast_to(logs, units.shape))
             logs = np.zeros((1, len(order)))
         groups.append(TableGroup(factors, np.exp(logs.take(order, axis=1))[None], branches))
-    first_edge, homes = (
-        offsets_of(np.array([len(p.units) for p in factor_shapes])[shape_of_factor]),
-        np.full(len(model.factors), -1),
-    )
+    first_edge = offsets_of(np.array([len(each.units) for each in factor_shapes])[shape_of_factor])
+    homes = np.full(len(model.factors), -1)
     homes[tables.factors] = holders
     return Wiring(node_offsets, log_bias, log_constant, first_edge, edge_node, tuple(groups), homes, conjunctions)
 
@@ -126,10 +119,8 @@ class _Branches:
     def __call__(self, factor_shape: FactorShape) -> tuple[Ints, Ints]:
         """Which state each branch is (B,) and its unit at each port (B, arity), sorted by the units."""
         states = factor_shape.states
-        units, keys = (
-            np.empty((len(factor_shape.units), states.count), dtype=np.int32),
-            np.zeros(states.count, dtype=np.int64),
-        )
+        units = np.empty((len(factor_shape.units), states.count), dtype=np.int32)
+        keys = np.zeros(states.count, dtype=np.int64)
         for column, axes, size in zip(units, factor_shape.axes, factor_shape.units, strict=True):
             cells = self.cells(states, axes)
             column[:] = cells if size == size_of(states.shape, axes) else np.unique(cells, return_inverse=True)[1]

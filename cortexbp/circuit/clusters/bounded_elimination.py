@@ -11,20 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Floats, Ints, offsets_of, ranges
+from cortexbp._util.compiling import bare_kernel
 from cortexbp.circuit.clusters.cluster_graph import Forest
 from cortexbp.circuit.clusters.couplings import Couplings
 from cortexbp.circuit.clusters.cuts import HUB_TERMS, choose_cuts, gather
-from cortexbp.circuit.clusters.elimination_state import (
-    NONE,
-    SLOT,
-    TERM,
-    TOTALS,
-    VARIABLE,
-    EliminationState,
-    enter,
-    leave,
-)
-from cortexbp.exact.compiled import called, entry, inlined
+from cortexbp.circuit.clusters.elimination_state import NONE, EliminationState, enter, initial_state, leave
+from cortexbp.exact.compiled import called, inlined
 
 _OUT_OF_ROOM = -1.0
 _HUB_COST = 1e200  # for each term; more than any other variable costs
@@ -36,59 +28,33 @@ class Strategy(NamedTuple):
     order: Ints | None = None  # by default, always the variable that is cheapest now
 
 
-class BoundedElimination:
-    """One elimination, which gives up `price` of `loss`, the summed strength of the loops left, to save a state."""
-
-    def __init__(self, couplings: Couplings, price: float, strategy: Strategy) -> None:
-        self._couplings, count, width = couplings, len(couplings.bits), _USUAL_WIDTH
-        order = np.array(() if strategy.order is None else strategy.order, dtype=np.int64)
-        while True:
-            self._state = state = _initial_state(couplings, price, strategy.zero_share, width)
-            costs, winners = np.full(count, math.inf), np.tile(np.arange(count), 2)
-            self.loss = _eliminate_all(state, order, costs, winners, np.empty_like(state.others))
-            if self.loss != _OUT_OF_ROOM:
-                break
-            width *= 2
-        self._terms = state.terms[: state.totals["terms"][0]]
-        self._into, self._widest = np.arange(len(self._terms)), np.arange(len(self._terms))
-        _merge(self._terms, self._into, self._widest)
-
-    def forest(self) -> Forest:
-        terms, slots = self._terms, self._state.slots
-        kept, numbers = np.unique(self._into, return_inverse=True)
-        parents, widest = np.append(numbers, -1)[terms["parent"][kept]], terms[self._widest[kept]]
-        members = slots["variable"][ranges(widest["start"], widest["width"])]
-        widths = terms["width"][kept] * (parents >= 0)
-        sent = slots[ranges(terms["start"][kept], widths)]
-        separators = np.arange(len(kept)).repeat(widths)[~sent["cut"]], sent["variable"][~sent["cut"]]
-        return Forest(members, offsets_of(widest["width"]), parents, separators, numbers[: len(self._couplings.tables)])
+def eliminate_with_cuts(couplings: Couplings, price: float, strategy: Strategy) -> tuple[float, Forest]:
+    """The *loss*, the summed strength of the loops left, and the clusters. It gives up `price` to save a state."""
+    count, width = len(couplings.bits), _USUAL_WIDTH
+    order = np.array(() if strategy.order is None else strategy.order, dtype=np.int64)
+    while True:
+        state = initial_state(couplings, price, strategy.zero_share, width)
+        costs, winners = np.full(count, math.inf), np.tile(np.arange(count), 2)
+        loss = _eliminate_all(state, order, costs, winners, np.empty_like(state.others))
+        if loss != _OUT_OF_ROOM:
+            return loss, _forest(state, len(couplings.tables))
+        width *= 2
 
 
-def _initial_state(couplings: Couplings, price: float, zero_share: float, width: int) -> EliminationState:
-    """The tables as terms, and room for each variable to make a cluster of `width` variables."""
-    count, tables, arities = len(couplings.bits), len(couplings.tables), couplings.tables.arities
-    variables, terms, totals = np.zeros(count, VARIABLE), np.zeros(tables + count, TERM), np.zeros(1, TOTALS)
-    variables["bits"], variables["importance"], variables["first"] = couplings.bits, couplings.importances, NONE
-    given, slots = terms[:tables], np.zeros(len(couplings.tables.scopes) + width * count, SLOT)
-    given["start"], given["matrix"] = couplings.tables.offsets[:-1], offsets_of(arities**2)[:-1]
-    given["width"] = given["uncut"] = arities
-    given["ruled_out"], given["whole"], terms["parent"] = zero_share * couplings.ruled_out, couplings.feasible, NONE
-    filled = slots[: len(couplings.tables.scopes)]
-    filled["variable"], filled["term"] = couplings.tables.scopes, np.arange(tables).repeat(arities)
-    totals["price"], totals["terms"], totals["slots"], totals["strengths"] = (
-        price,
-        tables,
-        len(filled),
-        len(couplings.strengths),
-    )
-    strengths = np.zeros(len(couplings.strengths) + width * width * count)
-    strengths[: len(couplings.strengths)] = couplings.strengths
-    return EliminationState(
-        variables, terms, slots, strengths, np.empty(count, np.int64), np.empty(len(slots), np.int64), totals
-    )
+def _forest(state: EliminationState, tables: int) -> Forest:
+    terms, slots = state.terms[: state.totals["terms"][0]], state.slots
+    into, widest_of = np.arange(len(terms)), np.arange(len(terms))
+    _merge(terms, into, widest_of)
+    kept, numbers = np.unique(into, return_inverse=True)
+    parents, widest = np.append(numbers, -1)[terms["parent"][kept]], terms[widest_of[kept]]
+    members = slots["variable"][ranges(widest["start"], widest["width"])]
+    widths = terms["width"][kept] * (parents >= 0)
+    sent = slots[ranges(terms["start"][kept], widths)]
+    separators = np.arange(len(kept)).repeat(widths)[~sent["cut"]], sent["variable"][~sent["cut"]]
+    return Forest(members, offsets_of(widest["width"]), parents, separators, numbers[:tables])
 
 
-@entry
+@bare_kernel
 def _eliminate_all(state: EliminationState, order: Ints, costs: Floats, winners: Ints, near: Ints) -> float:
     """Returns the loss. Without an `order`, `winners` (2 variables,) is a tournament for the least of `costs`."""
     count, total = len(costs), 0.0
@@ -176,16 +142,14 @@ def _join(state: EliminationState, variable: int) -> bool:
         for b in range(last):
             if a != b:
                 _strengthen(strengths, joined.matrix + a * width + b, strengths[through + a] * strengths[through + b])
-    totals.terms, totals.slots, totals.strengths = (
-        totals.terms + 1,
-        totals.slots + width,
-        totals.strengths + width * width,
-    )
+    totals.terms += 1
+    totals.slots += width
+    totals.strengths += width * width
     _cut(state, joined.start + last)
     return True
 
 
-@entry
+@bare_kernel
 def _merge(terms: NDArray[Any], into: Ints, widest: Ints) -> None:
     """A cluster that lies within its parent or child goes `into` one with it, on the variables of the `widest`."""
     for cluster in range(len(terms)):

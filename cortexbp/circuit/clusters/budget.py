@@ -1,42 +1,24 @@
 """The search for the clusters that leave the weakest loops within a number of weights."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Ints
 from cortexbp._util.progress import Progress
-from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, Forest
+from cortexbp.circuit.clusters.bounded_elimination import Strategy, eliminate_with_cuts
+from cortexbp.circuit.clusters.cluster_graph import ClusterGraph, graph_within
 from cortexbp.circuit.clusters.couplings import Couplings
 from cortexbp.circuit.clusters.feasible import Supports
-from cortexbp.errors import TooLarge
-
-if TYPE_CHECKING:
-    from cortexbp.circuit.clusters.bounded_elimination import BoundedElimination
 
 _MOST_TRIES = 10  # prices for each strategy
 _FULL_ENOUGH = 0.9
-_HOPELESS_SHARE = 20  # Branches beyond this share of the weights allowed are not worth laying out.
 _MOST_TABLES_FOR_EVERY_STRATEGY = 3000
 _BYTES_PER_COUPLING = 150.0
 
 
-def graph_within(supports: Supports, forest: Forest, most_weights: float) -> tuple[ClusterGraph | None, float]:
-    """The cluster graph if it fits, and its weights as a share of those allowed."""
-    try:
-        graph = ClusterGraph(supports, forest, _HOPELESS_SHARE * most_weights)
-    except TooLarge:
-        return None, math.inf
-    share = graph.size.weights / most_weights
-    return graph if share <= 1 else None, share
-
-
 def best_within(supports: Supports, most_weights: float, order: Ints | None) -> ClusterGraph | None:
     """`order` is that of a full junction tree, if there is one. None if nothing fits."""
-    from cortexbp.circuit.clusters.bounded_elimination import BoundedElimination, Strategy
-
     pairs = int((supports.tables.arities**2).sum())
     memory.require(_BYTES_PER_COUPLING * pairs, "choosing clusters within a budget", "Use the plain circuit")
     couplings = Couplings(supports)
@@ -46,9 +28,7 @@ def best_within(supports: Supports, most_weights: float, order: Ints | None) -> 
     best, least, price = None, math.inf, math.log(0.05 * len(supports.tables) / most_weights)
     with Progress("choosing clusters", len(strategies) * _MOST_TRIES) as progress:
         for strategy in strategies:
-            for loss, graph in _search_prices(
-                supports, partial(BoundedElimination, couplings, strategy=strategy), price, most_weights
-            ):
+            for loss, graph in _search_prices(supports, couplings, strategy, price, most_weights):
                 progress.advance()
                 if graph is not None and loss < least:
                     best, least = graph, loss
@@ -56,15 +36,15 @@ def best_within(supports: Supports, most_weights: float, order: Ints | None) -> 
 
 
 def _search_prices(
-    supports: Supports, eliminate: Callable[[float], "BoundedElimination"], price: float, most_weights: float
+    supports: Supports, couplings: Couplings, strategy: Strategy, price: float, most_weights: float
 ) -> Iterator[tuple[float, ClusterGraph | None]]:
     """Look for the lowest price of a state at which the circuit fits. Prices are logarithms here."""
     low, high = -math.inf, math.inf
     for attempt in range(_MOST_TRIES):
-        elimination = eliminate(math.exp(price))
-        graph, share = graph_within(supports, elimination.forest(), most_weights)
-        yield elimination.loss, graph
-        if graph is not None and (share > _FULL_ENOUGH or not elimination.loss):
+        loss, forest = eliminate_with_cuts(couplings, math.exp(price), strategy)
+        graph, share = graph_within(supports, forest, most_weights)
+        yield loss, graph
+        if graph is not None and (share > _FULL_ENOUGH or not loss):
             return
         low, high = (price, high) if graph is None else (low, price)
         # The weights go about as the price to the power -0.6, but in steps, so each stride must be longer.

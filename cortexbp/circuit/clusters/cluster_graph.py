@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, pairwise, starmap
 from operator import attrgetter
 from typing import TypeVar
@@ -20,6 +20,7 @@ from cortexbp.exact.order import JunctionTree
 
 # Weights that span more than e to this power may not fit a float, and are kept as logarithms in a node's bias.
 MOST_LOG_RANGE = 600.0
+_HOPELESS_SHARE = 20  # Branches beyond this share of the weights allowed are not worth laying out.
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -174,10 +175,9 @@ class ClusterGraph:
         return axes, keys % len(axes)
 
     def _shape(self, states: JointStates, ports: tuple[Axes, ...]) -> ClusterShape:
-        make = partial(pooled, self.algebra, states, ports)
-        return (
-            self.algebra.remembered(("shape", states, ports), make, states) if len(states.shape) > 1 else ClusterShape()
-        )
+        if len(states.shape) <= 1:
+            return ClusterShape()
+        return self.algebra.remembered(("shape", states, ports), lambda: pooled(self.algebra, states, ports), states)
 
     @cached_property
     def size(self) -> Size:
@@ -191,6 +191,16 @@ class ClusterGraph:
             for _, states in shape.inner:
                 units += uses * states.count
         return Size(populations, units, weights)
+
+
+def graph_within(supports: Supports, forest: Forest, most_weights: float) -> tuple[ClusterGraph | None, float]:
+    """The cluster graph if it fits, and its weights as a share of those allowed."""
+    try:
+        graph = ClusterGraph(supports, forest, _HOPELESS_SHARE * most_weights)
+    except TooLarge:
+        return None, math.inf
+    share = graph.size.weights / most_weights
+    return graph if share <= 1 else None, share
 
 
 def segments(values: Ints, offsets: Ints) -> list[tuple[int, ...]]:

@@ -23,12 +23,8 @@ class Couplings:
     """
 
     def __init__(self, supports: Supports) -> None:
-        model, tables, alive, offsets = (
-            supports.model,
-            supports.tables,
-            supports.alive,
-            supports.model.variables.offsets,
-        )
+        model, tables, alive = supports.model, supports.tables, supports.alive
+        offsets = model.variables.offsets
         self.model, self.tables, self._alive = model, tables, alive
         flat = normalised(alive.astype(float), offsets)
         self._beliefs = (1 - _FLAT_SHARE) * _rough_marginals(model) + _FLAT_SHARE * flat
@@ -36,9 +32,8 @@ class Couplings:
         # A variable that hardly varies has little to lose.
         entropies = per_segment(np.add, _entropy_terms(self._beliefs), offsets)
         self.importances = (entropies.clip(0) + 1e-9) ** _IMPORTANCE_POWER
-        self.strengths, self.feasible = map(
-            np.concatenate, zip(*map(self._block_couplings, tables.blocks), strict=True)
-        )
+        by_block = map(self._block_couplings, tables.blocks)
+        self.strengths, self.feasible = map(np.concatenate, zip(*by_block, strict=True))
         self.ruled_out = per_segment(np.add, self.bits[tables.scopes], tables.offsets) - np.log2(self.feasible)
 
     def _along(self, block: Block, values: NDArray[Any], axis: int) -> NDArray[Any]:
@@ -86,6 +81,7 @@ def _pair_couplings(joint: Floats) -> Floats:
     joint = joint / np.maximum(joint.sum(axis=axes, keepdims=True), 1e-300)
 
     def entropy(*summed: int) -> Floats:
+        """(F,): of the variables that are left when these axes are summed out."""
         return np.asarray(_entropy_terms(joint.sum(axis=summed)).reshape(count, -1).sum(axis=1))
 
     whole, without = entropy(), [entropy(axis) for axis in axes]

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cortexbp._util.arrays import Floats, Ints
+from cortexbp._util.arrays import Floats, Ints, offsets_of
+from cortexbp.circuit.clusters.couplings import Couplings
 from cortexbp.exact.compiled import called, inlined
 
 NONE = -1
@@ -80,6 +81,25 @@ class EliminationState(NamedTuple):
     others: Ints  # (variables,) tried
     cuts: Ints  # (slots,) tried, in order
     totals: NDArray[Any]  # (1,)
+
+
+def initial_state(couplings: Couplings, price: float, zero_share: float, width: int) -> EliminationState:
+    """The tables as terms, and room for each variable to make a cluster of `width` variables."""
+    count, tables, arities = len(couplings.bits), len(couplings.tables), couplings.tables.arities
+    variables, terms, totals = np.zeros(count, VARIABLE), np.zeros(tables + count, TERM), np.zeros(1, TOTALS)
+    variables["bits"], variables["importance"], variables["first"] = couplings.bits, couplings.importances, NONE
+    given, slots = terms[:tables], np.zeros(len(couplings.tables.scopes) + width * count, SLOT)
+    given["start"], given["matrix"] = couplings.tables.offsets[:-1], offsets_of(arities**2)[:-1]
+    given["width"] = given["uncut"] = arities
+    given["ruled_out"], given["whole"], terms["parent"] = zero_share * couplings.ruled_out, couplings.feasible, NONE
+    filled = slots[: len(couplings.tables.scopes)]
+    filled["variable"], filled["term"] = couplings.tables.scopes, np.arange(tables).repeat(arities)
+    totals["price"], totals["terms"] = price, tables
+    totals["slots"], totals["strengths"] = len(filled), len(couplings.strengths)
+    strengths = np.zeros(len(couplings.strengths) + width * width * count)
+    strengths[: len(couplings.strengths)] = couplings.strengths
+    others, cuts = np.empty(count, np.int64), np.empty(len(slots), np.int64)
+    return EliminationState(variables, terms, slots, strengths, others, cuts, totals)
 
 
 @inlined

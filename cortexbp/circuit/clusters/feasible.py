@@ -89,11 +89,9 @@ class SetAlgebra:
         if len(codes) == size_of(shape, bound):
             bound, codes = (), np.zeros(1, dtype=np.int64)
         states = JointStates(shape, bound, codes)
-        return (
-            states
-            if len(codes) > _MOST_STATES_REMEMBERED
-            else self._known.setdefault((shape, bound, codes.tobytes()), states)
-        )
+        if len(codes) > _MOST_STATES_REMEMBERED:
+            return states
+        return self._known.setdefault((shape, bound, codes.tobytes()), states)  # type: ignore[no-any-return]
 
     def support(self, table: Floats) -> JointStates:
         """The states at which a table is not zero."""
@@ -122,6 +120,7 @@ class SetAlgebra:
             waiting = list(dict.fromkeys(constraints))
 
             def growth(constraint: tuple[JointStates, Axes]) -> float:
+                """How many times more states there may be after joining it."""
                 states, axes = constraint
                 return len(states.codes) / size_of(shape, [axes[at] for at in states.bound if axes[at] in bound])
 
