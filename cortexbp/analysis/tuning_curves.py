@@ -1,12 +1,13 @@
 """Settled responses against the stimulus. All the stimuli of a curve run as one batch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cortexbp._util import checks, memory
+from cortexbp._util.arrays import Floats
 from cortexbp.analysis.common import marked, require_circuit, single_trial
 from cortexbp.analysis.time_courses import mean_and_interval
 from cortexbp.circuit import Circuit
@@ -55,40 +56,13 @@ def tuning_curve(
     >>> curve["response"].sel(state="yes").values.round(3)
     array([0.12 , 0.022])
     """
-    import pandas as pd
-    import xarray as xr
-
     require_circuit(circuit, "tuning_curve")
     if isinstance(stimuli, str | int):
         stimuli = {state: {stimuli: state} for state in circuit.model.variables[stimuli]}
     if not isinstance(stimuli, Mapping) or not stimuli:
         raise CortexBPError(f"stimuli must be a variable's name, or a dict from label to evidence, not {stimuli!r:.80}")
     shown = np.concatenate([single_trial(circuit.model, one, "a stimulus").likelihoods for one in stimuli.values()])
-    model, part = circuit.model, circuit.populations[str(population)]
-    repeats, is_belief = checks.whole_number("repeats", repeats, least=1), part.name in model.variables
-    if ideal and not is_belief:
-        raise CortexBPError(f"{part.name} is no variable of the model, so it has no ideal response")
-    memory.require(8.0 * repeats * shown.size, f"{repeats:,} repeats of each stimulus", "Use fewer")
-    shown = shown * single_trial(model, background, "the background").likelihoods
-    if options.get("neurons") is not None and not is_belief:
-        options = {"record": part.name, **options}
-    run = simulate(circuit, Evidence(model.variables, np.tile(shown, (repeats, 1)), batch=True), **options)
-    span = model.variables.span(model.variables.index(part.name)) if is_belief else None
-    rates = run.population(part.name) if span is None else run.beliefs.flat[:, span]
-    statuses = np.reshape(run.statuses, (repeats, -1))
-    worst = np.select([(statuses == status).any(axis=0) for status in _WORST_FIRST], _WORST_FIRST, "")
-    summary = mean_and_interval(np.asarray(rates).reshape(repeats, len(shown), -1))
-    curves = dict(zip(("response", "low", "high")[: 3 if repeats > 1 else 1], summary, strict=False))
-    if ideal:
-        truth = exact(model, Evidence(model.variables, shown, batch=True), run.mode)
-        curves["ideal"], worst = truth.beliefs.flat[:, span], np.where(truth.impossible, IMPOSSIBLE, worst)
-    curves = {name: np.where((worst == IMPOSSIBLE)[:, None], np.nan, values) for name, values in curves.items()}
-    data = {name: (("stimulus", "state"), values) for name, values in curves.items()}
-    coords = {"stimulus": pd.Index(list(stimuli), tupleize_cols=False), "state": list(part.states)}
-    curve = marked(xr.Dataset(data, coords, {"population": part.name, "seed": run.seed}), run.approximate)
-    if ideal:
-        curve["ideal"].attrs.clear()
-    return curve.assign(status=("stimulus", worst))
+    return _curve(circuit, shown, population, "stimulus", stimuli, background, repeats, ideal, options)
 
 
 def contrast_curve(
@@ -121,7 +95,46 @@ def contrast_curve(
     [given] = stimulus.sampled(model, np.arange(len(levels), dtype=float))
     shown = np.ones((len(levels), model.variables.units))
     shown[np.ix_(given.at, given.units)] = stimulus.combined(model, np.ones(1), given)[:, 0]
-    # By position, since a contrast may be given twice.
-    stimuli = {at: Evidence(model.variables, row[None], batch=False) for at, row in enumerate(shown)}
-    curve = tuning_curve(circuit, stimuli, population, background=background, repeats=repeats, ideal=ideal, **options)
-    return curve.rename(stimulus="contrast").assign_coords(contrast=levels)
+    return _curve(circuit, shown, population, "contrast", levels, background, repeats, ideal, options)
+
+
+def _curve(
+    circuit: Circuit,
+    shown: Floats,
+    population: Name,
+    axis: str,
+    labels: Iterable[Any],
+    background: EvidenceLike,
+    repeats: int,
+    ideal: bool,
+    options: dict[str, Any],
+) -> "xr.Dataset":
+    """Either kind of curve. `shown` is likelihoods (stimuli, units), and `labels` index them along `axis`."""
+    import pandas as pd
+    import xarray as xr
+
+    model, part = circuit.model, circuit.populations[str(population)]
+    repeats, is_belief = checks.whole_number("repeats", repeats, least=1), part.name in model.variables
+    if ideal and not is_belief:
+        raise CortexBPError(f"{part.name} is no variable of the model, so it has no ideal response")
+    memory.require(8.0 * repeats * shown.size, f"{repeats:,} repeats of each stimulus", "Use fewer")
+    shown = shown * single_trial(model, background, "the background").likelihoods
+    if options.get("neurons") is not None and not is_belief:
+        options = {"record": part.name, **options}
+    run = simulate(circuit, Evidence(model.variables, np.tile(shown, (repeats, 1)), batch=True), **options)
+    span = model.variables.span(model.variables.index(part.name)) if is_belief else None
+    rates = run.population(part.name) if span is None else run.beliefs.flat[:, span]
+    statuses = np.reshape(run.statuses, (repeats, -1))
+    worst = np.select([(statuses == status).any(axis=0) for status in _WORST_FIRST], _WORST_FIRST, "")
+    summary = mean_and_interval(np.asarray(rates).reshape(repeats, len(shown), -1))
+    curves = dict(zip(("response", "low", "high")[: 3 if repeats > 1 else 1], summary, strict=False))
+    if ideal:
+        truth = exact(model, Evidence(model.variables, shown, batch=True), run.mode)
+        curves["ideal"], worst = truth.beliefs.flat[:, span], np.where(truth.impossible, IMPOSSIBLE, worst)
+    curves = {name: np.where((worst == IMPOSSIBLE)[:, None], np.nan, values) for name, values in curves.items()}
+    data = {name: ((axis, "state"), values) for name, values in curves.items()}
+    coords = {axis: pd.Index(list(labels), tupleize_cols=False), "state": list(part.states)}
+    curve = marked(xr.Dataset(data, coords, {"population": part.name, "seed": run.seed}), run.approximate)
+    if ideal:
+        curve["ideal"].attrs.clear()
+    return curve.assign(status=(axis, worst))

@@ -83,14 +83,14 @@ class Fit:
         """The status, the work done and the log-likelihood, on one line."""
         count = f"{self.iterations:,} iteration{'s' * (self.iterations != 1)}"
         starts = f", best of {len(self.curves)} starts" if len(self.curves) > 1 else ""
-        labels = f"; labelled by {', '.join(self.labels)}" if self.labels else ""
         return (
             f"{self.status} after {count} on {self.rows:,} row{'s' * (self.rows != 1)}{starts}; "
-            f"log-likelihood {self.log_likelihood:.6g} per row{f'; approximate: {_LOOPS}' * (not self.exact)}{labels}"
+            f"log-likelihood {self.log_likelihood:.6g} per row{f'; approximate: {_LOOPS}' * (not self.exact)}"
         )
 
     def __repr__(self) -> str:
-        return "\n  ".join([f"Fit, {self.summary}", *self.notes])
+        labels = f"; labelled by {', '.join(self.labels)}" if self.labels else ""
+        return "\n  ".join([f"Fit, {self.summary}{labels}", *self.notes])
 
 
 class LearningInterrupted(KeyboardInterrupt):
