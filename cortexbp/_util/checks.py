@@ -26,8 +26,8 @@ def number(
         if high_enough and (below is None or result < below) and (most is None or result <= most):
             return result
     bounds = {"above": above, "at least": least, "below": below, "at most": most}
-    wanted = " and".join(f" {words} {bound:g}" for words, bound in bounds.items() if bound is not None)
-    raise CortexBPError(f"{name} must be a finite number{wanted}, not {value!r}")
+    limits = " and".join(f" {words} {bound:g}" for words, bound in bounds.items() if bound is not None)
+    raise CortexBPError(f"{name} must be a finite number{limits}, not {value!r}")
 
 
 def _is_finite(value: Real) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, per_segment, per_unit
+from cortexbp._util.lazy import pd
 from cortexbp.analysis.common import marked, remark
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
@@ -15,9 +15,6 @@ from cortexbp.model import Beliefs, Evidence
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.variables import Name
 from cortexbp.results import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,8 +54,6 @@ def calibration(
     >>> cb.calibration(cb.simulate(sprinkler, world[["W"]]), world).error < 0.02
     True
     """
-    import pandas as pd
-
     if not isinstance(beliefs := getattr(run, "beliefs", None), Beliefs):
         raise CortexBPError(f"calibration takes a result of cb.simulate or cb.exact, not {run!r:.80}")
     named, bins = beliefs.variables, checks.whole_number("bins", bins, least=1)

@@ -1,12 +1,13 @@
 """What the analyses share: checking a run, reading its recording, and labelling results."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, ranges
+from cortexbp._util.lazy import pd, xr
 from cortexbp.circuit import Circuit
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
@@ -15,10 +16,6 @@ from cortexbp.model.evidence import EvidenceLike
 from cortexbp.results import Run
 from cortexbp.run.recording import is_belief
 from cortexbp.run.timeline import INSTANT
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 Labelled = TypeVar("Labelled", bound="pd.DataFrame | xr.Dataset | xr.DataArray")
 
@@ -85,8 +82,6 @@ def remark(approximate: str) -> str:
 
 def trial_table(run: Run, measured: dict[str, Any], missing: Bools, /, **always: Any) -> "pd.DataFrame":
     """A row for each trial. The `measured` columns hold pd.NA in the `missing` trials."""
-    import pandas as pd
-
     columns = {name: pd.array(values) for name, values in measured.items()}
     for column in columns.values():
         column[missing] = pd.NA

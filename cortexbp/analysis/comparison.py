@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints, log, normalised, offsets_of, per_segment
+from cortexbp._util.lazy import pd, xr
 from cortexbp.analysis.common import (
     distinct_rows,
     frame_coordinates,
@@ -24,10 +24,6 @@ from cortexbp.model import Beliefs
 from cortexbp.results.run import Run, finished
 from cortexbp.run import driver
 from cortexbp.run.outcome import Simulated
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 Truth = Posterior | Reference | Run | Beliefs | None
 
@@ -104,8 +100,6 @@ class Comparison:
     @cached_property
     def per_variable(self) -> "pd.DataFrame":
         """A row for each variable: `max_error` over trials, and mean `kl`."""
-        import pandas as pd
-
         columns = {"max_error": self.errors[self.possible].max(0), "kl": self.divergences[self.possible].mean(0)}
         index = pd.Index(self.run.model.variables.names, name="variable")
         return marked(pd.DataFrame(columns, index), self.run.approximate)
@@ -142,8 +136,6 @@ class Comparison:
 
         They cover the recorded variables. Where the coordinate `impossible` is true they are missing.
         """
-        import xarray as xr
-
         run, errors, kl = self.run, self.errors_over_time, divergences(*self._over_time(), self.floor)
         kl[self.truth_over_time[1]] = np.nan
         frames, names = ("trial", "time"), run.model.variables.names
@@ -239,8 +231,6 @@ class ErrorSplit:
     @cached_property
     def per_trial(self) -> "pd.DataFrame":
         """The four figures, with pd.NA where one does not exist, and `reached` and `several`."""
-        import pandas as pd
-
         tables = [
             trial_table(self.run, {name: np.abs(part).max(axis=1)}, ~self._known(name))
             for name, part in self.parts.items()

@@ -7,7 +7,7 @@ import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, log
 from cortexbp.analysis.common import require_circuit, single_trial
-from cortexbp.analysis.eigenvalues import Coupling, all_eigenvalues, edges_on_loops, outer_eigenvalues, sparse
+from cortexbp.analysis.eigenvalues import Coupling, all_eigenvalues, edges_on_loops, outer_eigenvalues, sparse_matrix
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.factor_kinds import FactorGroup
 from cortexbp.circuit.wiring import Wiring
@@ -82,7 +82,7 @@ def _radius(wiring: Wiring, kept: Bools, alive: Bools) -> float:
                 found.append((strengths, edges[both, receiver], edges[both, sender]))
     values, rows, columns = map(np.concatenate, zip(*found, strict=True))
     position, size = kept.cumsum() - 1, int(kept.sum())
-    within = sparse(values, position[rows], position[columns], (size, size))
+    within = sparse_matrix(values, position[rows], position[columns], (size, size))
     radius = 0.0
     for _, block in Coupling(within, wiring.edge_node[kept], np.arange(size), np.zeros(size)).blocks():
         # No entry is negative, so the rightmost eigenvalue is the largest.

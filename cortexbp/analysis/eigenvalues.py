@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Bools, Floats, Ints, per_segment, positions_by_value
+from cortexbp._util.lazy import csgraph, sparse
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import CortexBPError
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 Complexes = NDArray[np.complex128]
 MOST_DENSE = 1500
@@ -32,11 +30,9 @@ def edges_on_loops(wiring: Wiring) -> Bools:
     return np.asarray(kept & (per_segment(np.add, kept.astype(np.int64), wiring.first_edge) > 1)[wiring.edge_factor])
 
 
-def sparse(values: Floats, rows: Ints, columns: Ints, shape: tuple[int, int]) -> "csr_array":
+def sparse_matrix(values: Floats, rows: Ints, columns: Ints, shape: tuple[int, int]) -> "sparse.csr_array":
     """Entries at the same place add up, and zeros are left out."""
-    from scipy.sparse import csr_array
-
-    return csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), shape=shape)
+    return sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), shape=shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +43,7 @@ class Coupling:
     Multiplied out, a node with d edges would need d^2 entries; in stages it needs d.
     """
 
-    slopes: "csr_array"  # (n, cavities)
+    slopes: "sparse.csr_array"  # (n, cavities)
     labels: Ints  # (cavities,): the node, or the node's unit, that each belongs to
     own: Ints  # (n,): the cavity on each message's own edge
     echo: Floats  # (n,): the share of each message that its own cavity takes; 0 in belief propagation
@@ -56,13 +52,13 @@ class Coupling:
         return len(self.own)
 
     @cached_property
-    def _stages(self) -> tuple["csr_array", "csr_array", "csr_array"]:
+    def _stages(self) -> tuple["sparse.csr_array", "sparse.csr_array", "sparse.csr_array"]:
         """Messages to their sum for each label, those sums to messages, and the correction for own cavities."""
         size, cavities, count = len(self), len(self.labels), self.labels.max(initial=0) + 1
         return (
-            sparse(np.ones(size), self.labels[self.own], np.arange(size), (count, size)),
-            self.slopes @ sparse(np.ones(cavities), np.arange(cavities), self.labels, (cavities, count)),
-            self.slopes @ sparse(self.echo - 1, self.own, np.arange(size), (cavities, size)),
+            sparse_matrix(np.ones(size), self.labels[self.own], np.arange(size), (count, size)),
+            self.slopes @ sparse_matrix(np.ones(cavities), np.arange(cavities), self.labels, (cavities, count)),
+            self.slopes @ sparse_matrix(self.echo - 1, self.own, np.arange(size), (cavities, size)),
         )
 
     def dot(self, changes: Any) -> Any:
@@ -84,11 +80,11 @@ class Coupling:
         return int(senders[self.slopes.indices].sum())
 
     @cached_property
-    def matrix(self) -> "csr_array":
+    def matrix(self) -> "sparse.csr_array":
         """Multiplied out."""
         memory.require(50.0 * self.entries, "the matrix of how messages move each other", "Use smaller hubs")
         to_sums, from_sums, correction = self._stages
-        matrix: csr_array = (from_sums @ to_sums + correction).tocsr()
+        matrix: sparse.csr_array = (from_sums @ to_sums + correction).tocsr()
         matrix.eliminate_zeros()
         return matrix
 
@@ -97,21 +93,18 @@ class Coupling:
 
         Solving each alone matters: a chain of n messages would turn rounding into eigenvalues of size 1e-16^(1/n).
         """
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import connected_components
-
         if not self.slopes.nnz:
             return
-        parts = connected_components(self._dependence_graph(), connection="strong")[1]
+        parts = csgraph.connected_components(self._dependence_graph(), connection="strong")[1]
         cyclic = np.flatnonzero(np.bincount(parts)[parts[: len(self)]] > 1)
         for positions in positions_by_value(parts[cyclic]) if len(cyclic) else ():
             slopes = self.slopes[rows := cyclic[positions]]
             used, columns = np.unique(np.append(slopes.indices, self.own[rows]), return_inverse=True)
-            slopes = csr_array((slopes.data, columns[: slopes.nnz], slopes.indptr), (len(rows), len(used)))
+            slopes = sparse.csr_array((slopes.data, columns[: slopes.nnz], slopes.indptr), (len(rows), len(used)))
             labels = np.unique(self.labels[used], return_inverse=True)[1]
             yield rows, Coupling(slopes, labels, columns[slopes.nnz :], self.echo[rows])
 
-    def _dependence_graph(self) -> "csr_array":
+    def _dependence_graph(self) -> "sparse.csr_array":
         """A graph of linear size, with a path from one of its first n vertices to another where the matrix has one.
 
         With messages sorted by label, a cavity reads those before its own and those after. So there is a vertex for
@@ -134,7 +127,7 @@ class Coupling:
             (after, order),
         ]
         tails, heads = map(np.concatenate, zip(*links, strict=True))
-        return sparse(np.ones(len(tails)), tails, heads, (cavities[-1] + 1, cavities[-1] + 1))
+        return sparse_matrix(np.ones(len(tails)), tails, heads, (cavities[-1] + 1, cavities[-1] + 1))
 
 
 def all_eigenvalues(block: Coupling) -> Complexes | None:

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Bools, Floats
+from cortexbp._util.lazy import xr
 from cortexbp.analysis.common import distinct_rows, require_run
 from cortexbp.errors import TooLarge
 from cortexbp.exact import Posterior, estimate, exact
@@ -16,9 +17,6 @@ from cortexbp.model import Beliefs, Evidence, FactorGraph
 from cortexbp.model.factors import as_floats
 from cortexbp.results import Run
 from cortexbp.run.recording import Recording
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _CHEAP_SECONDS, _CHEAP_BYTES = 5.0, 1e9
 
@@ -87,7 +85,7 @@ class Reference:
         """`beliefs` ([trial,] time, variable, state) as in the run's traces, and `impossible` ([trial,] time)."""
         run, (values, impossible) = self._run, self.recorded
         populations = 2 * run.circuit.wiring.edges + np.arange(len(run.model.variables))
-        recording = Recording(run.circuit, populations, run.recorded().times, values.copy())  # They may be a view.
+        recording = Recording(run.circuit, populations, run.recorded().times, values)
         traces = recording.to_xarray(replace(run.beliefs, impossible=np.zeros(len(values), dtype=bool), approximate=""))
         # A trial may be impossible for only part of the time.
         marks = (("trial", "time"), impossible) if run.evidence.batch else ("time", impossible[0])

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats, Ints
+from cortexbp._util.lazy import pd
 from cortexbp.analysis.common import remark, require_circuit, single_trial
 from cortexbp.circuit import Circuit
 from cortexbp.engines.rate import DoubleLoop, Schedule, TwoPass
@@ -16,9 +17,6 @@ from cortexbp.model.evidence import EvidenceLike
 from cortexbp.results import Run
 from cortexbp.run.status import CONVERGED
 from cortexbp.simulation import simulate
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 TOL = 1e-10
 APART = 1e-4  # Beliefs that differ by more belong to different fixed points.
@@ -103,8 +101,6 @@ class FixedPoints:
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each: its `starts`, and, where they apply, its Bethe `log_evidence` and why it is `approximate`."""
-        import pandas as pd
-
         columns: dict[str, Any] = {"starts": self.counts}
         if self.runs and self.runs[0].log_evidence is not None:
             columns["log_evidence"] = [run.log_evidence for run in self.runs]

@@ -10,7 +10,7 @@ import numpy as np
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Bools, Floats, Ints, first_peaks, log, per_segment, per_unit, ranges
-from cortexbp.analysis.eigenvalues import Coupling, edges_on_loops, sparse
+from cortexbp.analysis.eigenvalues import Coupling, edges_on_loops, sparse_matrix
 from cortexbp.circuit.effects import FREE, Effects
 from cortexbp.circuit.factor_kinds import FactorGroup
 from cortexbp.circuit.wiring import Wiring
@@ -57,7 +57,7 @@ def _slopes(
         for other in others:
             width = int(wiring.edge_sizes[edges[0, other]])
             pairs, pair_of = np.unique(targets * width + group.branches[:, other], return_inverse=True)
-            pooled = shares @ sparse(np.ones(count), np.arange(count), pair_of, (count, len(pairs)))
+            pooled = shares @ sparse_matrix(np.ones(count), np.arange(count), pair_of, (count, len(pairs)))
             messages, cavities = starts[:, [port]] + pairs // width, starts[:, [other]] + pairs % width
             yield pooled.ravel(), messages.ravel(), cavities.ravel()
 
@@ -82,7 +82,9 @@ def linearise(effects: Effects, log_rates: Floats, mode: str) -> Linearised:
     kept = np.ones(wiring.edges, dtype=bool) if effects.echo.any() else edges_on_loops(wiring)
     if not kept.any():
         none = np.arange(0)
-        return Linearised(Coupling(sparse(np.zeros(0), none, none, (0, 0)), none, none, np.zeros(0)), none, none, none)
+        return Linearised(
+            Coupling(sparse_matrix(np.zeros(0), none, none, (0, 0)), none, none, np.zeros(0)), none, none, none
+        )
     memory.require(100.0 * wiring.weight_count, "the Jacobian", "Use a smaller circuit")
     log_cavities, edge_of = log_rates[count : 2 * count], per_unit(np.arange(wiring.edges), offsets)
     beliefs = log_rates[:count] + log_cavities
@@ -94,7 +96,7 @@ def linearise(effects: Effects, log_rates: Floats, mode: str) -> Linearised:
     found = [part for group in wiring.groups for part in _slopes(wiring, group, log_cavities, kept, mode)]
     values, rows, columns = map(np.concatenate, zip(*found, strict=True))
     values *= gains[edge_of[rows]] * gains[wiring.edges + edge_of[columns]]
-    slopes = sparse(values, rows, columns, (count, count))[:, live]
+    slopes = sparse_matrix(values, rows, columns, (count, count))[:, live]
     node_units = ranges(wiring.node_offsets[wiring.edge_node], wiring.edge_sizes)[live]
     slopes = (slopes[units] - slopes[references]).tocsr()
     slopes.data[np.abs(slopes.data) < _ROUNDING] = 0

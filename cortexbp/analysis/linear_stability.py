@@ -3,12 +3,13 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints, log
+from cortexbp._util.lazy import sparse
 from cortexbp.analysis.common import chosen_trial, last_change, require_run
 from cortexbp.analysis.eigenvalues import MOST_DENSE, Complexes, Coupling, all_eigenvalues, outer_eigenvalues
 from cortexbp.analysis.fixed_point_search import search_from
@@ -20,9 +21,6 @@ from cortexbp.engines.rate.schedules import DEFAULT_TAU
 from cortexbp.errors import CortexBPError, TooLarge
 from cortexbp.results import Run
 from cortexbp.run.status import CONVERGED
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _MARGIN = 1e-9  # Nearer than this to the edge of stability, a fixed point does not count as attracting.
 
@@ -42,7 +40,7 @@ class Stability:
         self._leading_by_damping: dict[float | None, Complexes] = {}
 
     @property
-    def jacobian(self) -> "csr_array":
+    def jacobian(self) -> "sparse.csr_array":
         """J, in which coordinate k is ln(rate of `units[k]` / rate of `references[k]`)."""
         return self._coupling.matrix
 
@@ -162,12 +160,11 @@ class Stability:
 
     def _serial_radius(self, rows: Ints, block: Coupling, damping: float) -> float:
         """The spectral radius of one sweep in which each message sees the new values of those before it."""
-        from scipy.sparse import eye_array, tril
         from scipy.sparse.linalg import splu
 
         order = np.argsort(self._sweep_places[rows], kind="stable")
         step: Any = (1 - damping) * block.matrix[order][:, order]
-        earlier, identity = tril(step, -1), eye_array(len(rows))
+        earlier, identity = sparse.tril(step, -1), sparse.eye_array(len(rows))
         solve = splu((identity - earlier).tocsc(), "NATURAL", diag_pivot_thresh=0).solve
         later = step - earlier + damping * identity
         return float(np.abs(outer_eigenvalues(lambda change: solve(later @ change), len(rows))).max())

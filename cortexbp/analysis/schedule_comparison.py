@@ -5,12 +5,13 @@ from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Ints
+from cortexbp._util.lazy import pd, xr
 from cortexbp._util.progress import Progress
 from cortexbp.analysis.common import marked, require_circuit
 from cortexbp.analysis.comparison import compare
@@ -26,10 +27,6 @@ from cortexbp.results import Run
 from cortexbp.run import Record
 from cortexbp.run.status import CONVERGED, OSCILLATING
 from cortexbp.simulation import simulate
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 USUAL_SCHEDULES = ("two-pass", "sync", "random", "residual")
 USUAL_SEEDS, USUAL_SWEEPS, USUAL_TOL = 5, 2000, 1e-8
@@ -65,8 +62,6 @@ class ScheduleComparison:
     @cached_property
     def table(self) -> "pd.DataFrame":
         """A row for each schedule. The updates are those of converged runs, and the errors those of all runs."""
-        import pandas as pd
-
         runs, names = self.runs, self.runs["schedule"]
         updates = runs["updates"].astype("Float64").where(runs["status"] == CONVERGED).groupby(names, sort=False)
         columns = {
@@ -87,8 +82,6 @@ class ScheduleComparison:
 
         The runs are repeated with a recording, which can be sized now that their lengths are known.
         """
-        import xarray as xr
-
         sweeps = np.geomspace(1, max(self.runs["sweeps"].max(), 1), _CURVE_POINTS).round().astype(np.int64)
         ends = self.runs.groupby("schedule")["updates"].max().to_numpy()
         updates = np.union1d(np.minimum(np.append(0, sweeps) * self.circuit.wiring.edges, ends.max()), ends)
@@ -175,8 +168,6 @@ def compare_schedules(
     >>> cb.compare_schedules(chain, {5: 1}, ["two-pass", "sync"]).table["median_updates"].to_dict()
     {'two-pass': 10.0, 'sync': 50.0}
     """
-    import pandas as pd
-
     require_circuit(circuit, "compare_schedules")
     named, evidence = _labelled(schedules), Evidence.of(circuit.model.variables, evidence)
     chosen = tuple(seeds) if isinstance(seeds, Iterable) else tuple(range(checks.whole_number("seeds", seeds)))

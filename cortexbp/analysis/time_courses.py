@@ -4,12 +4,13 @@ Times are those of recorded frames.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, log, positions_by_value, ranges
+from cortexbp._util.lazy import pd, xr
 from cortexbp.analysis.common import frame_coordinates, last_change, marked, recorded_beliefs, require_run, trial_table
 from cortexbp.circuit import Noise, PoissonNoise, bethe
 from cortexbp.errors import CortexBPError, unknown_name
@@ -17,10 +18,6 @@ from cortexbp.model.variables import Name
 from cortexbp.results import Run
 from cortexbp.run.status import CONVERGED
 from cortexbp.run.timeline import INSTANT
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 _ROUNDING = 1e-9
 _NUMBERS_AT_ONCE = 2**21
@@ -154,9 +151,6 @@ def trial_average(run: Run, population: Name, *, by: Sequence[Any] | None = None
     >>> cb.trial_average(run, "R", by=["wet", "wet", "dry"])["mean"].dims
     ('condition', 'time', 'state')
     """
-    import pandas as pd
-    import xarray as xr
-
     require_run(run, "trial_average")
     times, rates, names = _course(run, population)
     labels = pd.Series([0] * len(rates) if by is None else list(by) if np.iterable(by) else [by], dtype=object)
@@ -220,8 +214,6 @@ def free_energy(run: Run) -> "xr.DataArray":
     >>> round(float(cb.free_energy(run)[-1]), 4)  # -ln P(W = yes)
     1.2476
     """
-    import xarray as xr
-
     require_run(run, "free_energy")
     if run.mode != "sum" or "messages" not in run.experiment.supports:
         raise CortexBPError("the Bethe free energy is that of belief propagation in sum mode")

@@ -1,13 +1,14 @@
 """Settled responses against the stimulus. All the stimuli of a curve run as one batch."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cortexbp._util import checks, memory
 from cortexbp._util.arrays import Floats
+from cortexbp._util.lazy import pd, xr
 from cortexbp.analysis.common import marked, require_circuit, single_trial
 from cortexbp.analysis.time_courses import mean_and_interval
 from cortexbp.circuit import Circuit
@@ -20,9 +21,6 @@ from cortexbp.model.variables import Name
 from cortexbp.run import Stimulus
 from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING, UNSETTLED
 from cortexbp.simulation import simulate
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _CONTRASTS = tuple(step / 10 for step in range(11))
 _WORST_FIRST = (IMPOSSIBLE, OSCILLATING, UNSETTLED, CONVERGED)
@@ -110,9 +108,6 @@ def _curve(
     options: dict[str, Any],
 ) -> "xr.Dataset":
     """Either kind of curve. `shown` is likelihoods (stimuli, units), and `labels` index them along `axis`."""
-    import pandas as pd
-    import xarray as xr
-
     model, part = circuit.model, circuit.populations[str(population)]
     repeats, is_belief = checks.whole_number("repeats", repeats, least=1), part.name in model.variables
     if ideal and not is_belief:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.display import html_table
+from cortexbp._util.lazy import nx
 from cortexbp.circuit.effects import Effects
 from cortexbp.circuit.naming import Naming
 from cortexbp.circuit.parameters import (
@@ -24,9 +25,6 @@ from cortexbp.circuit.plain import plain_wiring
 from cortexbp.circuit.wiring import Parameters, Size, Wiring, loop_count
 from cortexbp.errors import CortexBPError
 from cortexbp.model import FactorGraph
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 Value = TypeVar("Value")
 
@@ -181,8 +179,6 @@ class Circuit:
 
     def to_networkx(self) -> "nx.DiGraph[str]":
         """A node for each population, and an edge from each source to its target."""
-        import networkx as nx
-
         graph: nx.DiGraph[str] = nx.DiGraph()
         for name, part in self.populations.items():
             graph.add_node(name, kind=part.kind, states=part.states, direction=part.direction)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, log, offsets_of
+from cortexbp._util.lazy import sparse
 from cortexbp.circuit.plain import block_rows, fold_small_factors
 from cortexbp.circuit.wiring import Parameters, Wiring
 from cortexbp.model import FactorGraph
@@ -55,14 +56,12 @@ class WeightMap:
     """
 
     def __init__(self, wiring: Wiring, model: FactorGraph, first_entry: Ints, entries: int) -> None:
-        from scipy.sparse import csr_array
-
         self.wiring, self._first_entry = wiring, first_entry
         self._first_row = offsets_of([len(group.factors) * len(group.branches) for group in wiring.groups])
         pairs = [(np.arange(0), np.arange(0)), *self._biases(model), *self._branches(model)]
         rows, columns = (np.concatenate([part.ravel() for part in side]) for side in zip(*pairs, strict=True))
         shape = int(self._first_row[-1]) + model.variables.units, entries
-        self.matrix = csr_array((np.ones(len(rows)), (rows, columns)), shape)
+        self.matrix = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
     def _biases(self, model: FactorGraph) -> Iterator[tuple[Ints, Ints]]:
         for block in model.blocks:

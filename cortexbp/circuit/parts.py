@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, read_only
+from cortexbp._util.lazy import pd
 from cortexbp.circuit.naming import DOWN, UP, Naming
 from cortexbp.circuit.selection import Selection, select
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.model.factors import check_table_size
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Part = TypeVar("Part")
 
@@ -114,7 +112,7 @@ class Projection:
     >>> import cortexbp as cb
     >>> upward = cb.wire(cb.examples.sprinkler()).projections["W->R"]
     >>> upward.name, upward.weights.shape
-    XX
+    ('P(W|S,R)->R', (2, 2, 2))
     """
 
     _naming: Naming
@@ -170,8 +168,6 @@ class Projection:
 
     def to_frame(self) -> "pd.DataFrame":
         """The weight matrix, with a row for each joint state of the sources and a column for each target unit."""
-        import pandas as pd
-
         matrix, sources = self.weights.reshape(self.target.size, -1).T, self.sources
         names = [source.name for source in sources]
         index = pd.MultiIndex.from_product([s.states for s in sources], names=names) if sources else None

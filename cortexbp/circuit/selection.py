@@ -30,7 +30,7 @@ class Select:
     >>> import cortexbp as cb
     >>> circuit = cb.wire(cb.examples.sprinkler())
     >>> [part.name for part in circuit.populations.select(cb.Select("*->R", direction="up"))]
-    XX
+    ['P(W|S,R)->R', 'P(C|R)->R']
     """
 
     name: str | None = None

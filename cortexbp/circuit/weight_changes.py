@@ -87,7 +87,7 @@ class Quantise(_WeightChange):
     >>> import cortexbp as cb
     >>> circuit = cb.wire(cb.examples.sprinkler()).perturbed(cb.Quantise(1))
     >>> circuit.realised(seed=1)["R->C"].weights.round(1).tolist()
-    XX
+    [[1.0, 0.0], [0.0, 1.0]]
     """
 
     bits: int

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, ranges
+from cortexbp._util.lazy import csgraph, sparse
 from cortexbp.circuit.factor_kinds import FactorGroup
 from cortexbp.errors import TooLarge
 
@@ -152,15 +153,13 @@ class Wiring:
     @cached_property
     def incidence(self) -> tuple[Ints, Ints]:
         """`(first, edges)`: node i has the edges `edges[first[i]:first[i + 1]]`, in rising order."""
-        from scipy.sparse import csr_array
-
         # Transposing is a counting sort, several times faster than argsort.
         entries = (
             np.ones(self.edges, dtype=bool),
             self.edge_node.astype(INDEX, copy=False),
             np.arange(self.edges + 1, dtype=INDEX),
         )
-        by_node = csr_array(entries, shape=(self.edges, self.nodes)).tocsc()
+        by_node = sparse.csr_array(entries, shape=(self.edges, self.nodes)).tocsc()
         return by_node.indptr, by_node.indices
 
     @cached_property
@@ -208,11 +207,9 @@ def loop_count(wiring: Wiring, observed: Bools | None = None) -> int:
 
     A loop is open at a node whose state is given, which `observed` (nodes,) marks.
     """
-    from scipy.sparse import csgraph, csr_array
-
     count, nodes, first = wiring.factors + wiring.nodes, wiring.edge_node, wiring.first_edge
     if observed is not None:
         nodes, first = nodes[~observed[nodes]], offsets_of(~observed[nodes])[first]
     starts = np.concatenate([first, np.full(wiring.nodes, len(nodes))])
-    graph = csr_array((np.ones(len(nodes), dtype=bool), wiring.factors + nodes, starts), (count, count))
+    graph = sparse.csr_array((np.ones(len(nodes), dtype=bool), wiring.factors + nodes, starts), (count, count))
     return len(nodes) - count + int(csgraph.connected_components(graph, directed=False)[0])

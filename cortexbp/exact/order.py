@@ -6,16 +6,13 @@ Both need only cardinalities and scopes. The search's effort is in proportion to
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, offsets_of
+from cortexbp._util.lazy import csgraph, sparse
 from cortexbp.errors import TooLarge
 from cortexbp.exact.elimination import MOST_BITS, Buckets, Eliminator, Scopes, chain_ends
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 SECONDS_PER_ENTRY = 3e-9
 MOST_SECONDS = 8.0
@@ -86,21 +83,17 @@ def _greedy(graph: Eliminator, rule: int, bound: float = 2.0**MOST_BITS, noise: 
     return graph.run(weights, coefficients, math.log2(bound))
 
 
-def _adjacency(count: int, scopes: Scopes) -> "csr_array":
+def _adjacency(count: int, scopes: Scopes) -> "sparse.csr_array":
     """Variables, then scopes, with an edge from each scope to its members and back."""
-    from scipy.sparse import csr_array
-
     ends = np.array([scopes.members, count + scopes.owners])
-    return csr_array((np.ones(ends.size), (ends.ravel(), ends[::-1].ravel())), (count + len(scopes),) * 2)
+    return sparse.csr_array((np.ones(ends.size), (ends.ravel(), ends[::-1].ravel())), (count + len(scopes),) * 2)
 
 
 def _sweep(whole: Eliminator) -> Buckets | None:
     """Move one front across the graph. On lattices greedy rules open many fronts, which then collide."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
     scopes = whole.scopes.take(np.flatnonzero(whole.scopes.lengths > 1))
     graph, n = _adjacency(len(whole.sizes), scopes), len(whole.sizes)
-    order = reverse_cuthill_mckee((graph[:n] @ graph[:, :n]).tocsr(), symmetric_mode=True)
+    order = csgraph.reverse_cuthill_mckee((graph[:n] @ graph[:, :n]).tocsr(), symmetric_mode=True)
     return whole.in_order(order, simplicial_first=True)
 
 
@@ -109,10 +102,9 @@ def _refuse_by_sample(sizes: Ints, scopes: Scopes) -> None:
     sample = _FIRST_SAMPLE
     if len(sizes) < 4 * sample or (scopes.lengths[scopes.lengths > 1] - 1).sum() < len(sizes):
         return
-    from scipy.sparse.csgraph import breadth_first_order
 
     start = int(np.bincount(scopes.members).argmax())
-    reached = breadth_first_order(_adjacency(len(sizes), scopes), start, return_predecessors=False)
+    reached = csgraph.breadth_first_order(_adjacency(len(sizes), scopes), start, return_predecessors=False)
     reached = reached[reached < len(sizes)]
     while 4 * sample <= len(sizes):
         kept = np.zeros(len(sizes), dtype=bool)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util.arrays import Floats, offsets_of
+from cortexbp._util.lazy import pd
 from cortexbp.errors import CortexBPError
 from cortexbp.exact.noisy_or_leaves import cheapest_query
 from cortexbp.exact.plan import Cost, MemoryLimit
@@ -17,9 +18,6 @@ from cortexbp.model.evidence import Evidence, EvidenceLike
 from cortexbp.model.factors import Block
 from cortexbp.model.graph import FactorGraph
 from cortexbp.model.variables import Name
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # One run gives the beliefs of many factors as cheaply as of one, so it takes in this many entries.
 _FACTOR_ENTRIES_AT_ONCE = 2**24

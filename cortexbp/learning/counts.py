@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, log
+from cortexbp._util.lazy import sparse
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.bethe import branch_beliefs
 from cortexbp.circuit.clusters import cluster_wiring, exact_wiring, loop_count
@@ -138,14 +139,12 @@ class EStep:
 
     def respond(self, vector: Floats, rows: Ints, mix: Floats, circuit: Circuit | None = None) -> Response:
         """To some distinct rows, with `mix` as for `PlasticCircuit.respond`."""
-        from scipy.sparse import csr_array
-
         direct, counts = self.direct[rows], np.zeros((len(mix), len(vector)))
         logs, settled = np.empty(len(rows)), np.ones(len(rows), dtype=bool)
         if direct.any():
             cells = self._cells(rows[direct])
             used = np.ones(cells.size), cells.ravel(), np.arange(len(cells) + 1) * cells.shape[1]
-            counts += mix[:, direct] @ csr_array(used, (len(cells), len(vector)))
+            counts += mix[:, direct] @ sparse.csr_array(used, (len(cells), len(vector)))
             logs[direct] = log(vector[cells]).sum(axis=1)
         if self._plastic is not None and not direct.all():
             circuit = circuit or self._plastic.with_tables(vector)

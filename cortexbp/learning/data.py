@@ -2,21 +2,19 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any, Union
 
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, per_segment, per_unit
 from cortexbp._util.files import PathLike
+from cortexbp._util.lazy import pd
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import exact
 from cortexbp.io.formats import read_evidence
 from cortexbp.model import BayesNet, Evidence, FactorGraph
 from cortexbp.model.evidence import frame_likelihoods, split_frame
 from cortexbp.model.matching import is_pandas
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 DataLike = Union["pd.DataFrame", Sequence[Mapping[Any, Any]], Evidence, PathLike]
 MISSING, SOFT = -1, -2

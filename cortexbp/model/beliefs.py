@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util.arrays import Bools, Floats, Ints, first_peaks, padded
 from cortexbp._util.display import html_table, text_table
+from cortexbp._util.lazy import pd
 from cortexbp.model.evidence import Evidence
 from cortexbp.model.variables import ByName, Name, Variables
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,8 +95,6 @@ class Beliefs(ByName[Belief]):
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each trial and a column for each (variable, state). Impossible trials hold pd.NA."""
-        import pandas as pd
-
         pairs = [(name, state) for name, states in self.variables.items() for state in states]
         columns = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
         index = self.evidence.index(self.evidence.id_name)

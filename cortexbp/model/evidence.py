@@ -2,21 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, Union
+from typing import Any, Self, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit
+from cortexbp._util.lazy import pd
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
 from cortexbp.model.columns import Columns, unused_name
 from cortexbp.model.factors import as_floats, located, table_of
 from cortexbp.model.matching import UNOBSERVED, is_likelihood, is_missing, is_pandas, state_in_cell
 from cortexbp.model.variables import Variables
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 EvidenceLike = Union["Evidence", Mapping[Any, Any], Sequence[Mapping[Any, Any]], "pd.DataFrame", "pd.Series[Any]", None]
 # pandas takes as long to hand over one column as Python takes to read this many cells.
@@ -101,8 +99,6 @@ class Evidence:
 
     def index(self, name: str | None = None) -> "pd.Index[Any]":
         """The trials' ids, or else their numbers. Tuples, as a MultiIndex gives, stay one id each."""
-        import pandas as pd
-
         return pd.Index(self.ids or range(len(self)), name=name, tupleize_cols=False)
 
     def id_of(self, trial: int) -> Any:
@@ -214,7 +210,6 @@ def split_frame(
     variables: Variables, frame: "pd.DataFrame", labels: Iterable[str] = ()
 ) -> tuple["pd.DataFrame", dict[str, tuple[Any, ...]]]:
     """The columns that are variables, under the variables' exact names and indexed by the ids; and the labels."""
-    import pandas as pd
 
     def cells(column: Any) -> tuple[Any, ...]:
         """A column or an index as plain values, with None for gaps."""

@@ -1,16 +1,12 @@
 """Forward sampling from a Bayesian network."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from cortexbp._util import checks, memory
 from cortexbp._util.arrays import Ints, offsets_of, ranges
+from cortexbp._util.lazy import pd
 from cortexbp.errors import CortexBPError
 from cortexbp.model.bayes import BayesNet
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _DRAWS_AT_ONCE = 2**20  # Bounds the scratch memory, and the wait for Ctrl-C.
 
@@ -26,8 +22,6 @@ def sample(model: BayesNet, count: int, *, seed: int | None = None, missing: flo
     >>> draws.shape, list(draws.columns)
     ((100, 4), ['S', 'R', 'W', 'C'])
     """
-    import pandas as pd
-
     if not isinstance(model, BayesNet):
         raise CortexBPError(f"forward sampling needs a Bayesian network, not {model!r:.80}")
     count, variables = checks.whole_number("count", count), model.variables

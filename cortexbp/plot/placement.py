@@ -8,6 +8,7 @@ from scipy.optimize import isotonic_regression
 from scipy.sparse import csgraph, csr_array
 
 from cortexbp._util.arrays import Floats, Ints, positions_by_value
+from cortexbp._util.lazy import nx
 
 _MOST_IN_LAYERS, _MOST_WITH_BENDS, _MOST_BY_STRESS = 2500, 200, 200
 _LANE = 0.02  # The width kept for a link that passes through a layer.
@@ -60,7 +61,6 @@ def _by_distance(count: int, links: Ints) -> Floats:
     points = points + np.random.default_rng(0).normal(0, 0.1 / count, points.shape)
     if count > _MOST_BY_STRESS:
         return points
-    import networkx as nx
 
     apart = _finite(csgraph.dijkstra(graph, directed=False, unweighted=True))
     table = {node: dict(enumerate(row)) for node, row in enumerate(apart.tolist())}

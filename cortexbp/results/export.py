@@ -38,7 +38,7 @@ def to_neo(run: Run, *, peak: float = PEAK_RATE) -> Any:
     >>> import cortexbp as cb
     >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, record="beliefs")
     >>> [signal.name for signal in cb.to_neo(run).segments[0].analogsignals]
-    ['R', 'S', 'C', 'W']
+    ['S', 'R', 'W', 'C']
     """
     if not isinstance(run, Run):
         raise CortexBPError(f"only a run can be exported, not {run!r:.80}")

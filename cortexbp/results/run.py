@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cortexbp._util import checks
 from cortexbp._util.arrays import Bools, Floats
 from cortexbp._util.files import PathLike
+from cortexbp._util.lazy import pd, xr
 from cortexbp.circuit import Circuit, Population, bethe
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats.results import results_frame
@@ -19,10 +20,6 @@ from cortexbp.run import driver
 from cortexbp.run.experiment import Experiment
 from cortexbp.run.outcome import Outcome, Simulated
 from cortexbp.run.recording import PEAK_RATE, Recording
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 AnyRun = TypeVar("AnyRun", bound="Run")
 
@@ -194,8 +191,6 @@ class Run:
 
     def _labelled(self, population: Population, values: Floats, times: Floats, attributes: Any) -> "xr.DataArray":
         """From (trials, time, state[, cell]). An impossible trial's values are missing."""
-        import xarray as xr
-
         values[self.impossible] = np.nan
         coords = {
             "trial": self.evidence.index(),
@@ -269,8 +264,6 @@ class Run:
 
     def sends(self, trial: int = 0) -> "pd.DataFrame":
         """Which message was sent when in one trial: a row for each update, with its `time`, `sweep` and `message`."""
-        import pandas as pd
-
         if self.experiment.record is None or not self.experiment.record.sends:
             raise CortexBPError("sends were not recorded; call simulate(..., record=cb.Record(sends=True))")
         trials, position, count = len(self.evidence), self.outcome.position, self.circuit.wiring.edges

@@ -1,13 +1,14 @@
 """Reading the spikes of a run."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats, Ints
 from cortexbp._util.checks import trial_number
+from cortexbp._util.lazy import xr
 from cortexbp.circuit import Population
 from cortexbp.circuit.selection import Selection
 from cortexbp.engines.spiking.decoding import Decoder, Spikes
@@ -18,9 +19,6 @@ from cortexbp.model.variables import Name
 from cortexbp.results.run import Run
 from cortexbp.run import Record
 from cortexbp.run.recording import Recording, require_room
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 class SpikingRun(Run):

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util.arrays import Bools, Floats, Ints, log, read_only
+from cortexbp._util.lazy import xr
 from cortexbp.circuit import Delay
 from cortexbp.circuit.wiring import Wiring
 from cortexbp.errors import ImpossibleEvidence
@@ -20,9 +21,6 @@ from cortexbp.run.experiment import DEFAULT_TOL, Experiment
 from cortexbp.run.recording import Recording
 from cortexbp.run.status import CONVERGED, IMPOSSIBLE, OSCILLATING, UNSETTLED
 from cortexbp.run.timeline import INSTANT
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 # The arrays of an outcome, each with a first axis of trials. Any but the first four may be None.
 ARRAYS = (

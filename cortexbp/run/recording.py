@@ -2,19 +2,17 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util import checks, memory
 from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, padded, per_unit
+from cortexbp._util.lazy import pd, xr
 from cortexbp._util.options import Options
 from cortexbp.circuit import Circuit, Select
 from cortexbp.circuit.selection import Selection, select
 from cortexbp.model import Beliefs
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 PEAK_RATE = 100.0  # Hz at probability 1
 _WORDS = {"messages": Select(kind="message"), "cavities": Select(kind="cavity"), "all": Select()}
@@ -77,7 +75,7 @@ def require_room(trials: int, frames: float, units: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Frames on a clock that all trials share. A trial that has stopped keeps row last values."""
+    """Frames on a clock that all trials share. A trial that has stopped keeps its last values."""
 
     circuit: Circuit
     populations: Ints  # (P,) numbers, as `Record.numbers` orders them
@@ -100,8 +98,6 @@ class Recording:
 
         `final` has the trials' labels, and says which are impossible. Their rates are missing values.
         """
-        import xarray as xr
-
         evidence, impossible, attributes = final.evidence, final.impossible, final.attributes
         coords: dict[str, Any] = {"time": ("time", self.times, {"units": "s"})}
         data: dict[str, Any] = {}
@@ -117,8 +113,8 @@ class Recording:
                 shape = (*self.values.shape[:2], int(chosen.sum()), int(sizes[chosen].max()))
                 require_room(shape[0], shape[1] / _COPIES, shape[2] * shape[3])
                 values = self.values if chosen.all() else self.values[..., per_unit(chosen, self.offsets)]
-                values = padded(values, offsets_of(sizes[chosen]), copy=bool(impossible.any()))
-                values[impossible] = np.nan
+                values = padded(values, offsets_of(sizes[chosen]), copy=False)
+                values = np.where(impossible[:, None, None, None], np.nan, values) if impossible.any() else values
                 data[name] = (("trial", "time", rows, columns), values)
                 populations = self.populations[chosen]
                 make = partial(self._labels, populations, rows, columns)
@@ -131,8 +127,6 @@ class Recording:
 
     def _labels(self, populations: Ints, rows: str, columns: str) -> dict[str, Any]:
         """States index by name where all the populations have the same ones, and otherwise by position."""
-        import pandas as pd
-
         naming = self.circuit.naming
         nodes = self.circuit.wiring.population_node[populations].tolist()
         names = naming.populations(populations)

@@ -86,7 +86,7 @@ class UserCode:
 
     def fingerprint(self, value: object, names: Set[str] = frozenset()) -> Fingerprint:
         """`names` are those in other code that will be handed the value."""
-        reader = _Reader(self, names)
+        reader = _Fingerprinter(self, names)
         try:
             reader.found.digest = hashed(reader.token(value) + reader.module_attributes())
         except RecursionError:
@@ -115,7 +115,7 @@ def _is_outside_libraries(package: str) -> bool:
     return not any(os.path.realpath(str(place)).startswith(library_folders()) for place in places)
 
 
-class _Reader:
+class _Fingerprinter:
     """Turns one value, and all that it leads to, into text."""
 
     def __init__(self, user_code: UserCode, other_names: Set[str]) -> None:

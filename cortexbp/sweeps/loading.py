@@ -6,17 +6,15 @@ import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cortexbp._util.files import PathLike, real_path
+from cortexbp._util.lazy import xr
 from cortexbp.errors import CortexBPError
 from cortexbp.sweeps.fingerprints import hashed
 from cortexbp.sweeps.grid import Axis, Grid, labels_of, require_room, with_repeats
 from cortexbp.sweeps.records import Failure, Record
 from cortexbp.sweeps.store import DAMAGED, MANIFEST, Store, read_manifest
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _ABSENT = Failure("not in the store: it failed, or has not been run")
 

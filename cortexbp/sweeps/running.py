@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cortexbp._util import checks
 from cortexbp._util.files import PathLike
+from cortexbp._util.lazy import xr
 from cortexbp._util.progress import Progress
 from cortexbp.errors import CortexBPError
 from cortexbp.sweeps.cells import CellRunner, Executor, run_cells
@@ -16,9 +17,6 @@ from cortexbp.sweeps.fingerprints import Fingerprint, UserCode
 from cortexbp.sweeps.grid import Grid
 from cortexbp.sweeps.records import Failure, Record
 from cortexbp.sweeps.store import Store
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _MOST_FAILURES_SHOWN = 5
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cortexbp._util.arrays import Ints
+from cortexbp._util.lazy import csgraph, sparse
 from cortexbp.circuit.wiring import Wiring
 
 
@@ -11,16 +12,14 @@ def breadth_first_ranks(wiring: Wiring, root: int | None = None) -> tuple[Ints, 
 
     It starts from the first node of every component, or from `root` alone; what it never reaches has rank -1.
     """
-    from scipy.sparse import csgraph, csr_array
-
     first, node_edges = wiring.incidence
     count = wiring.nodes + wiring.factors
     starts = np.concatenate([first, wiring.edges + wiring.first_edge[1:]])
     neighbours = np.concatenate([wiring.nodes + wiring.edge_factor[node_edges], wiring.edge_node])
 
-    def graph(starts: Ints, neighbours: Ints) -> "csr_array[np.float64]":
+    def graph(starts: Ints, neighbours: Ints) -> "sparse.csr_array[np.float64]":
         arrays = np.ones(len(neighbours)), neighbours.astype(np.int32), starts.astype(np.int32)
-        return csr_array(arrays, shape=(len(starts) - 1,) * 2)
+        return sparse.csr_array(arrays, shape=(len(starts) - 1,) * 2)
 
     reached = csgraph.breadth_first_order(graph(starts, neighbours), root or 0, return_predecessors=False)
     if root is None and len(reached) < count:

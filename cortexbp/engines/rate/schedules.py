@@ -10,6 +10,7 @@ import numpy as np
 
 from cortexbp._util import checks
 from cortexbp._util.arrays import Floats
+from cortexbp._util.lazy import LazyModule
 from cortexbp._util.options import Options
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.selection import Selection
@@ -19,8 +20,10 @@ from cortexbp.run.experiment import Dynamics, Experiment
 from cortexbp.run.support import FEATURES, Support
 
 if TYPE_CHECKING:
-    from cortexbp.engines.rate.engine import RateEngine
-    from cortexbp.engines.rate.specs import ScheduleSpec
+    from cortexbp.engines.rate import engine as rate_engine
+    from cortexbp.engines.rate import specs
+else:  # These load numba.
+    rate_engine, specs = LazyModule("cortexbp.engines.rate.engine"), LazyModule("cortexbp.engines.rate.specs")
 
 ByPopulation = float | Mapping[Any, float]  # One value, or {selection: value}; later entries override earlier.
 DEFAULT_TAU = 0.01
@@ -46,13 +49,11 @@ class Schedule(Options, Dynamics):
     def supports(self) -> Support:
         return _support(type(self))
 
-    def engine(self, experiment: Experiment) -> "RateEngine":
-        from cortexbp.engines.rate.engine import RateEngine
-
-        return RateEngine(experiment)
+    def engine(self, experiment: Experiment) -> "rate_engine.RateEngine":
+        return rate_engine.RateEngine(experiment)
 
     @abstractmethod
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         """This schedule as the kernels need it. `delays` are seconds for each edge, or None if there are none."""
 
 
@@ -91,9 +92,7 @@ class Sync(_Stepped):
     damping: float = 0.0
     lacks = frozenset({"seconds", "turns"})
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         return specs.synchronous(circuit.wiring, self.sweep_time, float(self.damping), delays)
 
 
@@ -110,9 +109,7 @@ class TwoPass(_Stepped):
 
     damping: float = 0.0
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         state = circuit.cached("two-pass", lambda: specs.repeating(np.concatenate(inward_and_outward(circuit.wiring))))
         return specs.serial(lambda _: state, self.sweep_time, self.damping)
 
@@ -130,9 +127,7 @@ class RandomOrder(_Stepped):
 
     damping: float = 0.0
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         return specs.shuffled(circuit.wiring, seed, self.sweep_time, self.damping)
 
 
@@ -149,9 +144,7 @@ class Residual(_Stepped):
 
     damping: float = 0.0
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         return specs.largest_first(circuit.wiring, self.sweep_time, self.damping)
 
 
@@ -177,9 +170,7 @@ class Order(_Stepped):
         if self.messages in (None, "", [], ()):
             raise CortexBPError("an Order needs at least one message")
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         edges = specs.named_edges(
             circuit, self.messages if isinstance(self.messages, list | tuple) else [self.messages]
         )
@@ -200,9 +191,7 @@ class Inward(_Stepped):
 
     target: str | int
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         inward, _ = inward_and_outward(circuit.wiring, circuit.model.variables.index(self.target))
         return specs.once(circuit.wiring, inward, self.sweep_time)
 
@@ -228,9 +217,7 @@ class DoubleLoop(_Stepped):
         checks.number("inner", checks.whole_number("inner", self.inner, least=1), most=1e12)
         checks.number("settled", self.settled, least=0, most=1)
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         return specs.double_loop(circuit, self.inner, self.settled, self.sweep_time)
 
 
@@ -254,9 +241,7 @@ class Poisson(Schedule):
         _check_by_population("rate", self.rate)
         checks.number("damping", self.damping, least=0, below=1)
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         if not circuit.wiring.edges:
             return specs.synchronous(circuit.wiring, 1 / DEFAULT_RATE)
         rate = specs.by_message(circuit, self.rate, DEFAULT_RATE)
@@ -286,13 +271,9 @@ class Continuous(Schedule):
 
     def time_constants(self, circuit: Circuit) -> float | Floats:
         """Seconds: one for all messages, or one for each edge."""
-        from cortexbp.engines.rate import specs
-
         return specs.by_message(circuit, self.tau, DEFAULT_TAU)
 
-    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "ScheduleSpec":
-        from cortexbp.engines.rate import specs
-
+    def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
         return specs.continuous(circuit.wiring, self.time_constants(circuit), self.dt, delays)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cortexbp._util.arrays import Floats, Ints, log_normalised, offsets_of, positions_by_value, ranges
+from cortexbp._util.lazy import sparse
 from cortexbp.circuit import Circuit
 from cortexbp.circuit.plain import block_rows
 from cortexbp.circuit.wiring import Wiring
@@ -63,7 +64,7 @@ class RuleNetwork:
     ...         print([link.direction for link in net.links])
     ...         return super().prepare(net)
     >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), rule=Look())
-    ['up', 'down', 'up', 'up', 'down']
+    ['up', 'up', 'down', 'up', 'down']
     """
 
     model: FactorGraph
@@ -107,11 +108,9 @@ class RuleNetwork:
 
     @cached_property
     def _arrivals(self) -> Any:
-        from scipy.sparse import csc_array
-
         places = self.units.searchsorted(np.concatenate([link.target.ravel() for link in self.links]))
         entries = np.ones(len(places)), places, np.arange(len(places) + 1)
-        return csc_array(entries, shape=(len(self.units), len(places)))
+        return sparse.csc_array(entries, shape=(len(self.units), len(places)))
 
     @cached_property
     def stages(self) -> Sequence["RuleNetwork"]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cortexbp._util import memory
 from cortexbp._util.arrays import AppendOnly, Bools, Floats, Ints, log
 from cortexbp._util.interrupts import deferred_interrupt
+from cortexbp._util.lazy import csgraph, sparse
 from cortexbp.circuit.effects import FROZEN
 from cortexbp.circuit.selection import select
 from cortexbp.circuit.wiring import Wiring
@@ -297,11 +298,9 @@ def _distinct(*lists: Ints) -> Ints:
 
 def _depth(wiring: Wiring) -> int:
     """About the most populations on a shortest path: the eccentricity of a peripheral node."""
-    from scipy.sparse import csgraph, csr_array
-
     size = wiring.nodes + wiring.factors
     links = (wiring.edge_node.astype(np.int32), (wiring.nodes + wiring.edge_factor).astype(np.int32))
-    graph = csr_array((np.ones(wiring.edges), links), shape=(size, size))
+    graph = sparse.csr_array((np.ones(wiring.edges), links), shape=(size, size))
     component = csgraph.connected_components(graph, directed=False)[1]
     distances = np.zeros(size)
     for _ in range(2):

@@ -5,19 +5,17 @@ from collections import Counter
 from importlib import import_module
 from itertools import combinations
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cortexbp._util.arrays import Floats
+from cortexbp._util.lazy import nx
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats.builder import check_implied_entries
 from cortexbp.io.formats.writing import check_gates_fit
 from cortexbp.model import CPT, BayesNet, Factor, FactorGraph, MarkovNet, Variables
 from cortexbp.model.factors import located
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 def _optional(module: str) -> ModuleType:
@@ -197,8 +195,6 @@ def to_networkx(model: FactorGraph, *, factors: bool | None = None) -> "nx.Graph
     >>> sorted(cb.to_networkx(cb.examples.asia()).successors("smoke"))
     ['bronc', 'lung']
     """
-    import networkx as nx
-
     names = _checked(model).variables.names
     if factors is None:
         factors = not isinstance(model, BayesNet | MarkovNet)

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from cortexbp._util.files import PathLike
+from cortexbp._util.lazy import pd
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats import writing
 from cortexbp.io.formats.source import known_suffix
 from cortexbp.model import Beliefs
 from cortexbp.model.columns import unused_name
 from cortexbp.model.matching import is_number
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 NO_ASSIGNMENT = "no assignment: a bounded search found no possible joint state"
@@ -41,8 +39,6 @@ def results_frame(beliefs: Beliefs, /, **per_trial: Any) -> "pd.DataFrame":
     Each of `per_trial` is one value for all trials, a value for each, or None for no such column.
     Masked values, and the beliefs of impossible trials, are pd.NA. A label named like another column gets ".1".
     """
-    import pandas as pd
-
     table = beliefs.to_frame()
     table.columns = pd.Index([f"{name}={state}" for name in beliefs for state in beliefs.variables[name]])
     leading = pd.DataFrame(index=range(len(table)))

@@ -2,19 +2,17 @@
 
 import platform
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp._util import memory
 from cortexbp._util.arrays import padded
+from cortexbp._util.lazy import xr
 from cortexbp.model import Variables
 from cortexbp.run.outcome import ARRAYS, Outcome
 from cortexbp.version import __version__
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _TRACE_NAMES = {"beliefs": "belief_traces", "messages": "message_traces", "residual": "residual_trace"}
 _IF_ONLY_SOME = {name: f"recorded_{name}" for name in ("variable", "state", "state_name")}
@@ -55,8 +53,6 @@ def storable(text: str) -> str:
 
 
 def labelled(outcome: Outcome, summary: str) -> "xr.Dataset":
-    import xarray as xr
-
     evidence, impossible = outcome.evidence, outcome.beliefs.impossible
     variables, width = evidence.variables, int(evidence.variables.cardinalities.max())
     memory.require(24.0 * len(evidence) * len(variables) * width, "saving these beliefs", "Save fewer trials")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cortexbp._util import memory
 from cortexbp._util.files import PathLike, check_writable, real_path, replacing
 from cortexbp._util.interrupts import deferred_interrupt
+from cortexbp._util.lazy import xr
 from cortexbp.errors import CortexBPError
 from cortexbp.io.runfile.labelled import labelled, versions
 from cortexbp.io.runfile.migrations import from_format_1
@@ -38,8 +39,6 @@ def check_name(path: PathLike) -> None:
 
 def write(outcome: Outcome, summary: str, path: PathLike) -> None:
     """Write a run, with all that decided it. A failure leaves an existing file as it was."""
-    import xarray as xr
-
     check_name(path)
     check_writable(path)
     encoder, root = Encoder(), labelled(outcome, summary).assign_attrs({_FORMAT_KEY: FORMAT})

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cortexbp import circuit, run
+from cortexbp._util.lazy import pd
 from cortexbp.engines import rate, rules, spiking
 from cortexbp.model import Evidence, Variables
 
@@ -105,8 +106,6 @@ class Encoder:
         return self._table(value)
 
     def _table(self, value: Any) -> Any:
-        import pandas as pd
-
         if not isinstance(value, pd.DataFrame | pd.Series):
             raise HoldsCode
         table: Any = value
@@ -167,8 +166,6 @@ def decode(encoded: Any, pools: Pools) -> Any:
 
 def _table(cells: list[Any], *axes: list[Any]) -> Any:
     """A Series for one axis of labels and their names, and a DataFrame for two."""
-    import pandas as pd
-
     indexes = [
         pd.MultiIndex.from_tuples(labels, names=names) if levels else pd.Index(labels, name=names[0])
         for labels, names, levels in axes

@@ -155,9 +155,9 @@ def test_steady_spikes_that_are_biased_are_not_converged(case):
 
 
 def test_spikes_that_break_a_symmetry_have_converged():
-    circuit = cb.wire(cb.generators.ising_grid(3, coupling=1.5, field=0))
+    circuit = cb.wire(cb.FactorGraph.from_arrays([2] * 4, [(np.argwhere(np.tri(4, k=-1)), [[9, 1], [1, 9]])]))
     run = cb.simulate(circuit, cb.Stimulus({"0": 1}, stop=0.2), neurons=cb.LIF(), duration=1.2, seed=0)
-    assert (run.status, run.beliefs["8"][1] > 0.9) == ("converged", True)
+    assert (run.status, run.beliefs["3"][1] > 0.9) == ("converged", True)
 
 
 def test_an_assignment_follows_the_weights_in_force_at_the_end():

@@ -1,0 +1,32 @@
+"""Heavy libraries that load on first use, so that `import cortexbp` stays quick.
+
+Import them from here, and quote any annotation that names one.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["csgraph", "nx", "pd", "sparse", "xr"]
+
+
+class LazyModule:
+    """Stands for a module, and imports it when one of its names is first asked for."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):  # Tools such as `inspect` ask for these of everything that they see.
+            raise AttributeError(attribute)
+        return getattr(import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+    import xarray as xr
+    from scipy import sparse
+    from scipy.sparse import csgraph
+else:
+    nx, pd, xr = LazyModule("networkx"), LazyModule("pandas"), LazyModule("xarray")
+    sparse, csgraph = LazyModule("scipy.sparse"), LazyModule("scipy.sparse.csgraph")
