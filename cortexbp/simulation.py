@@ -13,9 +13,9 @@ from cortexbp._util.files import PathLike, as_path
 from cortexbp.circuit import Circuit, Perturbation
 from cortexbp.circuit.selection import Selection
 from cortexbp.engines.rate import TwoPass
-from cortexbp.engines.spiking.pools import Pools
 from cortexbp.errors import CortexBPError, unknown_name
 from cortexbp.io.runfile import netcdf
+from cortexbp.io.runfile.saved import StandIn
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.model.factors import as_floats
 from cortexbp.results import RuleRun, Run, SpikingRun
@@ -71,13 +71,17 @@ def simulate(
     ('converged', 0.0582)
     """
     dynamics = chosen_dynamics(schedule=schedule, neurons=neurons, rule=rule)
-    options = mode, perturb, duration, record, seed, progress, code, max_sweeps, tol, initial
-    return finished(run_of(Simulated(driver.start(experiment_of(circuit, evidence, dynamics, *options)))))
+    experiment = experiment_of(
+        circuit, evidence, dynamics, mode=mode, code=code, perturb=perturb, max_sweeps=max_sweeps, tol=tol,
+        duration=duration, record=record, initial=initial, seed=seed, progress=progress,
+    )  # fmt: skip
+    position = driver.start(experiment)
+    return finished(run_of(Simulated(position)))
 
 
 def run_of(outcome: Outcome) -> Run:
     """A `Run`, with the readers for whatever else the outcome holds."""
-    if "spikes" in outcome.extras and isinstance(outcome.experiment.dynamics, Pools):
+    if "spikes" in outcome.extras and not isinstance(outcome.experiment.dynamics, StandIn):  # Reading needs the code.
         return SpikingRun(outcome)
     return RuleRun(outcome) if "state" in outcome.extras else Run(outcome)
 
@@ -97,6 +101,7 @@ def experiment_of(
     circuit: Circuit,
     evidence: Any,
     dynamics: Dynamics,
+    *,
     mode: str,
     perturb: Perturbation | Iterable[Perturbation] | None,
     duration: float | None,
@@ -161,7 +166,7 @@ def rerun(run: Run, **changes: Any) -> Run:
     """Simulate a run again, with its seed. `changes` replace any arguments of `simulate`, and the rest are kept.
 
     `perturb` replaces all the run's perturbations. A new `circuit` takes them over, unless it has some of its own
-    or was made from `run.circuit`, as `run.circuit.intact` is. A resumed run keeps all the evidence that it saw.
+    or is `run.circuit.intact` itself. A resumed run keeps all the evidence that it saw.
 
     >>> import cortexbp as cb
     >>> run = cb.simulate(cb.wire(cb.examples.sprinkler()), {"W": "yes"}, perturb=cb.Lesion("W->R"))
@@ -179,7 +184,7 @@ def rerun(run: Run, **changes: Any) -> Run:
     if any(changes.get(name) is not None for name in ARGUMENTS):
         arguments |= dict.fromkeys(ARGUMENTS)
     circuit = changes.get("circuit")
-    if isinstance(circuit, Circuit) and (circuit.perturbations or circuit.wiring is old.circuit.wiring):
+    if isinstance(circuit, Circuit) and (circuit.perturbations or circuit is old.circuit.intact):
         arguments["perturb"] = None
     arguments |= changes
     if "evidence" not in changes and isinstance(circuit := arguments["circuit"], Circuit):

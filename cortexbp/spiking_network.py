@@ -45,7 +45,10 @@ class SpikingNetwork:
     ) -> None:
         if not isinstance(neurons, Neurons | None):
             raise CortexBPError(f"SpikingNetwork takes neurons such as cb.LIF(), not {neurons!r}")
-        experiment = experiment_of(circuit, evidence, neurons or LIF(), mode, perturb, duration, record, seed, progress)
+        options: dict[str, Any] = {"record": record, "seed": seed, "progress": progress}
+        experiment = experiment_of(
+            circuit, evidence, neurons or LIF(), mode=mode, perturb=perturb, duration=duration, **options
+        )
         engine = driver.engine_for(experiment)
         assert isinstance(engine, SpikingEngine)
         self._duration = experiment.duration or driver.default_duration(experiment, engine, 0.0)

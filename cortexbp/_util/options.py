@@ -1,7 +1,7 @@
 """The base of frozen option objects: schedules, perturbations, stimuli and what to record."""
 
 from collections.abc import Collection, KeysView, Mapping, MutableMapping, MutableSequence, Set
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass, replace
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -29,8 +29,14 @@ def copied(value: Any) -> Any:
         return (tuple if isinstance(value, tuple) else list)(map(copied, value))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return np.frompyfunc(copied, 1, 1)(value)
-    is_table = hasattr(value, "to_numpy") and hasattr(value, "copy")  # pandas and xarray
-    return value.copy() if is_table or isinstance(value, np.ndarray | set) else value
+    if is_dataclass(value) and hasattr(value, "likelihoods") and not isinstance(value, type):  # an `Evidence`
+        return replace(value, likelihoods=value.likelihoods.copy())
+    if not (isinstance(value, np.ndarray | set) or (hasattr(value, "to_numpy") and hasattr(value, "copy"))):
+        return value
+    twin = value.copy()  # pandas and xarray are known by their methods, so that neither is imported.
+    for position in np.flatnonzero(value.dtypes == np.dtype(object)) if hasattr(value, "columns") else ():
+        twin.isetitem(position, value.iloc[:, position].map(copied).astype(object))  # Its cells may be lists.
+    return twin
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ class Circuit:
         """The counts of populations, units and weights."""
         return Size(len(self.populations), self.wiring.units, self.wiring.weight_count)
 
-    @property
+    @cached_property
     def intact(self) -> "Circuit":
         """This circuit without its perturbations."""
         return replace(self, perturbations=())

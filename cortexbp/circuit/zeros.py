@@ -38,7 +38,9 @@ class _Propagation:
         self._branch, self._state = np.repeat(np.arange(len(sizes)), sizes), wiring.unit_states[:count]
         self._at_unit, self._on_branch = _Members(self._unit, count), _Members(self._branch, len(sizes))
         self._of_state = _Members(self._state, int(wiring.node_offsets[-1]))
-        fixed = (effects.held != FREE) | (effects.bias > 0) | per_unit(effects.gain == 0, wiring.offsets)
+        # Beside a held unit, the others share what is left of 1, even with no drive.
+        holding = per_unit(per_segment(np.logical_or, effects.held != FREE, wiring.offsets), wiring.offsets)
+        fixed = holding | (effects.bias > 0) | per_unit(effects.gain == 0, wiring.offsets)
         self._free, self._silent = np.split(~fixed, [count, 2 * count]), np.split(effects.held == 0, [count, 2 * count])
 
     def leaves_no_state(self, allowed: Bools) -> bool:

@@ -1,5 +1,6 @@
 """The commands `run` and `exact`."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -189,7 +190,8 @@ def _recorded_batch(simulate: Callable[..., Run], frame_size: int, max_sweeps: i
 def _write_run(run: Run, paths: list[Path]) -> None:
     """A .MAP file goes last, since a run with no assignment refuses it."""
     for path in sorted(paths, key=lambda path: format_suffix(path) == ".map"):
-        run.save(path) if _is_netcdf(path) else cb.write_results(run, path)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # The note below says the same.
+            run.save(path) if _is_netcdf(path) else cb.write_results(run, path)
         if format_suffix(path) in UAI_RESULTS:
             doubts = [f"approximate ({run.approximate})"] * bool(run.approximate)
             if doubts := doubts + [run.status] * (run.status != CONVERGED):

@@ -20,6 +20,7 @@ class Belief(ByName[Any]):
     _variables: Variables
     _index: int
     _values: Floats  # ([trials,] states)
+    approximate: str = ""  # as for `Beliefs`
 
     def to_numpy(self) -> Floats:
         return self._values.copy()
@@ -41,7 +42,7 @@ class Belief(ByName[Any]):
         return int(self._values.shape[-1])
 
     def __repr__(self) -> str:
-        return repr(dict(self))
+        return repr(dict(self)) + f"  # approximate because {self.approximate}" * bool(self.approximate)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,7 +131,7 @@ class Beliefs(ByName[Belief]):
 
     def __getitem__(self, name: Name) -> Belief:
         index = self.variables.index(name)
-        return Belief(self.variables, index, self.presented(self.flat[:, self.variables.span(index)]))
+        return Belief(self.variables, index, self.presented(self.flat[:, self.variables.span(index)]), self.approximate)
 
     def __contains__(self, name: object) -> bool:
         return name in self.variables

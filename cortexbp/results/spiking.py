@@ -83,7 +83,7 @@ class SpikingRun(Run):
         return np.union1d(np.arange(0, last, max(stride, 1)).round().astype(np.int64), [last])
 
     def _located(self, name: Name) -> tuple[Population, slice]:
-        """A recorded population, and own pools among those recorded."""
+        """A recorded population, and its pools among those recorded."""
         population = self.circuit.populations[str(name)]
         if population.number not in self.spikes.populations:
             raise CortexBPError(f"{population.name} was not recorded; name it in record=")
@@ -96,7 +96,7 @@ class SpikingRun(Run):
         return [Population(self.circuit.naming, number) for number in numbers.tolist()]
 
     def spike_times(self, name: Name, state: Name | None = None, trial: int = 0) -> list[Floats]:
-        """Seconds: an array for each neuron of a population, state by state, or of own pool for one state."""
+        """Seconds: an array for each neuron of a population, state by state, or of its pool for one state."""
         population, pools = self._located(name)
         first, count = pools.start, population.size
         if state is not None:
@@ -105,7 +105,7 @@ class SpikingRun(Run):
         return self.spikes.times(trial, first * size, (first + count) * size, self.neurons.dt)
 
     def spike_trains(self, populations: Selection = None, trial: int = 0) -> list[Any]:
-        """A `neo.SpikeTrain` for each neuron, annotated with own population, state and cell."""
+        """A `neo.SpikeTrain` for each neuron, annotated with its population, state and cell."""
         try:
             import neo
         except ImportError:

@@ -1,4 +1,4 @@
-"""How any run is made: the experiment, the protocol that engines follow, and the one driver that calls them."""
+"""How any run is made: the experiment, the interface of engines, and the one driver that calls them."""
 
 from cortexbp.run.protocol import Frames, Prior, Protocol, Stimulus
 from cortexbp.run.recording import Record

@@ -72,9 +72,8 @@ def resume(position: Position, evidence: Any, duration: float | None, max_sweeps
     experiment, engine, now = position.experiment, position.engine, position.time
     experiment.supports.require(["max_sweeps"] * (max_sweeps is not None))
     until = math.inf if duration is None else now + duration
-    experiment = replace(
-        experiment, history=continued(experiment.circuit.model, experiment.history, evidence, now, until)
-    )
+    history = continued(experiment.circuit.model, experiment.history, evidence, now, until)
+    experiment = replace(experiment, history=history if position.limits.tol else replace(history, shown_until=now))
     if duration is None and "tol" not in experiment.supports:
         duration = default_duration(experiment, engine, now)
     limits = _limits(experiment, engine, now, max(state.sweeps for state in position.states), duration, max_sweeps)
@@ -105,8 +104,8 @@ def _limits(
     if more is None and duration is None:
         # News may have to cross the whole graph, one factor in each sweep, after the last change.
         allowance = (1000 + 2 * min(experiment.circuit.wiring.factors, 2000)) * engine.slowness
-        waiting = max(last_change(experiment, engine) - now, 0) / engine.sweep_time
-        more = math.ceil(min(allowance + waiting, engine.most_sweeps))
+        waiting = max(last_change(experiment, engine), experiment.history.shown_until, now) - now
+        more = math.ceil(min(allowance + waiting / engine.sweep_time, engine.most_sweeps))
     until = math.inf if duration is None else now + duration
     sweeps, frames = FOREVER if more is None else min(sweeps + more, FOREVER), 0
     engine.prepare(until)
@@ -203,6 +202,8 @@ class _Blocks:
             until = min(window.stop, limits.until)
             # A trial must not stop while a change lies ahead, nor because noise brought it near a fixed point.
             tol = limits.tol if window.stop == math.inf and "noise" not in window.features else 0.0
+            if tol and state.time < self._history.shown_until - INSTANT:
+                until, tol = self._history.shown_until, 0.0
             timeline = self._history.between(state.time, until, state.trials)
             segment = Segment(window, timeline, until, limits.sweeps, tol, limits.frames, partial(report, state))
             self._engine.advance(state, segment)

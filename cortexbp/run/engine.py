@@ -1,4 +1,4 @@
-"""The protocol between the driver and an engine.
+"""The interface between the driver and an engine.
 
 An engine only moves state. It has three methods to write: `init` makes the state of a block of trials, `advance`
 moves it over a segment of time, and `read` gives its beliefs. The driver decides the segments, and so owns the limits,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from cortexbp.circuit import Circuit
 from cortexbp.run.recording import Record
 from cortexbp.run.support import Support
-from cortexbp.run.timeline import History, Timeline
+from cortexbp.run.timeline import EvidenceHistory, Timeline
 
 DEFAULT_TOL = 1e-11
 ARGUMENTS = ("schedule", "neurons", "rule")  # those of `simulate` that take a `Dynamics`
@@ -35,7 +35,7 @@ class Experiment:
     """The arguments of `simulate`, checked and with their defaults filled in."""
 
     circuit: Circuit  # with its perturbations
-    history: History  # the evidence
+    history: EvidenceHistory  # the evidence
     dynamics: Dynamics
     seed: int
     mode: str = "sum"

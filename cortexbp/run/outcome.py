@@ -155,6 +155,7 @@ class Simulated(Outcome):
         return self._engine.windows.at(self._position.time).wiring
 
     def array(self, name: str) -> NDArray[Any] | None:
+        """What the engine does not read itself is the attribute below of the same name, such as `_status`."""
         if name not in Reading._fields or name == "beliefs":
             return getattr(self, f"_{name}")  # type: ignore[no-any-return]
         if name not in self._read:

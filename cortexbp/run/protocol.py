@@ -12,10 +12,10 @@ from cortexbp._util import checks, memory
 from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit
 from cortexbp._util.options import Options
 from cortexbp.errors import CortexBPError
-from cortexbp.model import BayesNet, Evidence, FactorGraph
-from cortexbp.model.evidence import EvidenceLike
+from cortexbp.model import BayesNet, Evidence, FactorGraph, Variables
+from cortexbp.model.evidence import EvidenceLike, split_frame
 from cortexbp.model.factors import as_floats, located
-from cortexbp.run.timeline import INSTANT, History, Timeline, whole_variables
+from cortexbp.run.timeline import INSTANT, EvidenceHistory, Timeline, whole_variables
 
 MOST_CHANGES = 10**7
 _UNITS_READ_AT_ONCE = 2**20
@@ -51,7 +51,7 @@ class Frames(Options):
     def _check(self) -> None:
         checks.number("every", self.every, least=1e-8)
         frames: Any = self.frames
-        if isinstance(frames, Mapping) or hasattr(frames, "columns"):  # A Series would be indexed by its labels.
+        if isinstance(frames, Mapping):  # A Series would be indexed by its labels.
             frames = {name: cells.to_numpy() if hasattr(cells, "to_numpy") else cells for name, cells in frames.items()}
         object.__setattr__(self, "frames", frames)
         columns = frames.values() if isinstance(frames, Mapping) else [frames]
@@ -62,11 +62,22 @@ class Frames(Options):
     def __len__(self) -> int:
         return len(next(iter(self.frames.values())) if isinstance(self.frames, Mapping) else self.frames)
 
+    def for_variables(self, variables: Variables) -> "Frames":
+        """A DataFrame's columns that are these variables. Its other columns are judged as those of a batch are."""
+        if not hasattr(self.frames, "columns"):
+            return self
+        known = vars(self).setdefault("_by_variables", [])  # A resumed run asks again and again.
+        if not known or known[0] is not variables:
+            columns = dict(split_frame(variables, self.frames)[0].items())  # type: ignore[arg-type]
+            known[:] = variables, Frames(columns or [{}] * len(self), self.every)
+        return known[1]  # type: ignore[no-any-return]
+
     def __call__(self, time: float) -> EvidenceLike:
+        """The evidence at so many seconds from the first frame."""
         frame = min(int((time + INSTANT) / self.every), len(self) - 1)
         if isinstance(self.frames, Mapping):
             return {name: column[frame] for name, column in self.frames.items()}
-        return self.frames[frame]
+        return self.frames.iloc[frame] if hasattr(self.frames, "iloc") else self.frames[frame]
 
 
 @dataclass(frozen=True)
@@ -174,9 +185,10 @@ class Stimulus(Options):
         if not callable(self.evidence):
             yield on, Evidence.of(model.variables, self.evidence), False
             return
+        source = self.evidence.for_variables(model.variables) if isinstance(self.evidence, Frames) else self.evidence
         step = max(1, _UNITS_READ_AT_ONCE // model.variables.units)
         for at in (on[first : first + step] for first in range(0, len(on), step)):
-            shown: list[Any] = [self.evidence(time - self.start) for time in times[at].tolist()]
+            shown: list[Any] = [source(time - self.start) for time in times[at].tolist()]
             try:
                 together = Evidence.of(model.variables, [{} if given is None else given for given in shown])
             except CortexBPError:  # They are batches, or one is wrong and should be named by its time.
@@ -249,16 +261,22 @@ class Protocol:
 
     def timeline(self, model: FactorGraph, until: float = math.inf, since: float = 0.0) -> Timeline:
         """The evidence that it gives from just after `since` until `until`, in seconds."""
-        changes = [stimulus.change_times(since, until, self.resolution) for stimulus in self.stimuli]
+        # The first stretch checks every stimulus. A later one needs only those that touch it.
+        stimuli = [
+            one
+            for one in self.stimuli
+            if not since or (one.start <= until and (one.stop or until) >= since - self.resolution)
+        ]
+        changes = [stimulus.change_times(since, until, self.resolution) for stimulus in stimuli]
         times = np.sort(np.concatenate([[0.0], *changes]))
         times = times[: times.searchsorted(math.inf)]
         times = times[np.diff(times, prepend=-1) > INSTANT]
         times = times[times.searchsorted(since + INSTANT, side="right") - 1 : max(times.searchsorted(until), 1)]
         # Each prior replaces those that began before it, and then the stimuli multiply.
-        priors = sorted((one for one in self.stimuli if isinstance(one, Prior)), key=lambda prior: prior.start)
+        priors = sorted((one for one in stimuli if isinstance(one, Prior)), key=lambda prior: prior.start)
         samples: list[tuple[Stimulus, Likelihoods]] = []
         batches: dict[int, Evidence] = {}  # One of each length: each is as wide as the whole model.
-        for stimulus in (*priors, *(one for one in self.stimuli if not isinstance(one, Prior))):
+        for stimulus in (*priors, *(one for one in stimuli if not isinstance(one, Prior))):
             for sample in stimulus.sampled(model, times):
                 samples.append((stimulus, sample._replace(batch=None)))
                 if sample.batch is not None:
@@ -292,31 +310,31 @@ def protocol_of(given: object) -> Protocol | None:
     return given if isinstance(given, Protocol) else None
 
 
-def with_priors_for(model: FactorGraph, history: History) -> History:
+def with_priors_for(model: FactorGraph, history: EvidenceHistory) -> EvidenceHistory:
     """A `Prior` was sampled as a ratio to the priors of one model, so for another it is sampled again."""
-    again = History.of(history.parts[0].timeline)
+    again = EvidenceHistory.of(history.parts[0].timeline)
     for part in history.parts:
         timeline = part.timeline
         if any(isinstance(one, Prior) for one in getattr(part.protocol, "stimuli", ())):
             timeline = part.protocol.timeline(model, part.sampled_until, part.start)
         if part.start == 0 and len(timeline.first) == len(history.first):
-            again = History.of(timeline, part.protocol, part.sampled_until)
+            again = EvidenceHistory.of(timeline, part.protocol, part.sampled_until)
         else:
             again = again.then(part.start, timeline, part.protocol, part.sampled_until)
-    return again
+    return replace(again, shown_until=history.shown_until)
 
 
-def history_of(model: FactorGraph, given: Any, until: float) -> History:
+def history_of(model: FactorGraph, given: Any, until: float) -> EvidenceHistory:
     """From any evidence that `simulate` takes. A protocol is sampled until `until` seconds."""
-    if isinstance(given, History):
+    if isinstance(given, EvidenceHistory):
         Evidence.of(model.variables, given.first)  # Refuses another model's.
         return given
     if protocol := protocol_of(given):
-        return History.of(protocol.timeline(model, until), protocol, until)
-    return History.of(Timeline.constant(Evidence.of(model.variables, given)))
+        return EvidenceHistory.of(protocol.timeline(model, until), protocol, until)
+    return EvidenceHistory.of(Timeline.constant(Evidence.of(model.variables, given)))
 
 
-def continued(model: FactorGraph, history: History, given: Any, now: float, until: float) -> History:
+def continued(model: FactorGraph, history: EvidenceHistory, given: Any, now: float, until: float) -> EvidenceHistory:
     """A history that covers `now` to `until` too: with the `given` evidence, or else with more of its own protocol."""
     if given is None:
         if until <= history.parts[-1].sampled_until + INSTANT:

@@ -122,6 +122,8 @@ class Recording:
         if evidence.batch:
             coords["trial"] = evidence.index()
             coords["impossible"] = ("trial", impossible)
+            labels = {name: cells for name, cells in (evidence.labels or {}).items() if name not in coords | data}
+            coords |= {name: ("trial", pd.Series(cells).to_numpy()) for name, cells in labels.items()}
             return xr.Dataset(data, coords, attributes)
         return xr.Dataset(data, coords, attributes).isel(trial=0, missing_dims="ignore")
 

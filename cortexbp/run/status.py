@@ -12,13 +12,13 @@ from cortexbp._util.arrays import Bools, Floats
 
 CONVERGED, OSCILLATING, UNSETTLED, IMPOSSIBLE = "converged", "oscillating", "unsettled", "impossible"
 
-# (The distance at the period, as a share of the largest at any shorter lag; the least share of own_path variance that a
+# (The distance at the period, as a share of the largest at any shorter lag; the least share of its variance that a
 # swing keeps from one third of the path to the next.) An early verdict needs a clean cycle.
 _CLEAN, _ROUGH = (0.01, 0.9), (0.5, 0.25)
 _LEAST_SWING = 1e-9  # Rounding makes cycles too.
 _LEAST_SWEEPS, _MOST_SWEEPS, _MOST_SLOWNESS = 64, 400, 100
 FIRST_LOOK, _CYCLES_SEEN = 12, 3
-_CHANNELS = 32  # A state is summed into so many, with random signs, which keeps own_path distances roughly.
+_CHANNELS = 32  # A state is summed into so many, with random signs, which keeps its distances roughly.
 
 
 def search_length(sweeps: int, slowness: float = 1.0) -> int:
@@ -28,7 +28,7 @@ def search_length(sweeps: int, slowness: float = 1.0) -> int:
 
 
 def periods(width: int, onward: Iterable[tuple[float, Floats]], unsettled: Bools) -> Floats:
-    """(trials,): for each unsettled trial, the seconds after which own_path state comes back, or nearly; otherwise 0.
+    """(trials,): for each unsettled trial, the seconds after which its state comes back, or nearly; otherwise 0.
 
     `onward` gives the seconds that have passed and the state (trials, width) after each further sweep, or the states
     of several sweeps at once (trials, sweeps, width).

@@ -68,6 +68,8 @@ class SteppedState(BlockState):
 class SteppedEngine(Engine[SteppedState]):
     """Write `start` and `sweep`."""
 
+    stops_early = True  # False if a state that is at rest now may yet move by itself
+
     @abstractmethod
     def start(self, trials: range, likelihoods: Floats) -> Arrays:
         """The arrays at time 0, given these trials' likelihoods (trials, units), which may be impossible."""
@@ -117,7 +119,7 @@ class SteppedEngine(Engine[SteppedState]):
                 state.now = self._changed(state.now, likelihoods, window, float(timeline.times[later - 1]))
             now = state.now
             moving = now.impossible_from == np.inf
-            if epoch == len(timeline.times) and (below := now.residual < segment.tol).any():
+            if self.stops_early and epoch == len(timeline.times) and (below := now.residual < segment.tol).any():
                 moving &= ~(below & self.is_at_rest(now, state.trials.start))
             if not moving.any():
                 break

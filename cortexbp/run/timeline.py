@@ -74,13 +74,14 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class EvidenceHistory:
     """The evidence of a whole run. To add to it, or to read a stretch of it, costs nothing for the rest."""
 
     parts: AppendOnly[Part]
+    shown_until: float = 0.0  # A call of fixed length went on until then, so a repeat of the run must not stop sooner.
 
     @classmethod
-    def of(cls, timeline: Timeline, protocol: Any = None, sampled_until: float = math.inf) -> "History":
+    def of(cls, timeline: Timeline, protocol: Any = None, sampled_until: float = math.inf) -> "EvidenceHistory":
         return cls(AppendOnly[Part]().plus(Part(0.0, timeline, protocol, sampled_until)))
 
     @property
@@ -103,7 +104,7 @@ class History:
         epoch = len(part.timeline.times) and int(part.timeline.epochs(before))
         return float(part.timeline.times[epoch - 1]) if epoch else part.last_change
 
-    def then(self, start: float, later: Timeline, protocol: Any, sampled_until: float) -> "History":
+    def then(self, start: float, later: Timeline, protocol: Any, sampled_until: float) -> "EvidenceHistory":
         """This history until `start`, and `later` from then on. One trial in `later` stands for all."""
         trials, later = len(self.first), later.between(start + 2 * INSTANT, math.inf)
         parts = self.parts
@@ -116,7 +117,7 @@ class History:
         changes = not np.array_equal(first.likelihoods, self.at(start).likelihoods)
         last_change = start if changes else self.last_change(start)
         part = Part(start, Timeline(first, later.times, later.units, values), protocol, sampled_until, last_change)
-        return History(parts.plus(part))
+        return replace(self, parts=parts.plus(part))
 
     def between(self, start: float, stop: float, trials: range) -> Timeline:
         """As `Timeline.between`, for some of the trials."""

@@ -48,10 +48,11 @@ class Windows:
             self._kept[0] = Window(0.0, math.inf, circuit.wiring)
             return
         size = _BYTES_PER_UNIT * circuit.wiring.units
-        memory.require(2.0 * size, "perturbing this circuit", "Use a smaller circuit")
+        memory.require(3.0 * size, "perturbing this circuit", "Use a smaller circuit")
         self._room, self._lock = _BYTES_KEPT, Lock()
         self._on, self._off = np.array([(one.start, one.stop or math.inf) for one in circuit.perturbations]).T
         self._last: tuple[Ints, Window] = np.arange(0), Window(-1.0, 0.0, circuit.wiring)
+        self._head = 0, Effects.none(circuit.wiring)  # how many of the last window's perturbations, and their effects
         self.features = self.features.union(*(self[position].features for position in range(len(self.starts))))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,13 +72,21 @@ class Windows:
         return window
 
     def _worked_out(self, position: int) -> tuple[Ints, Window]:
-        """Its active perturbations, and the window. One that only adds to the last starts from that one's effects."""
+        """Its active perturbations, and the window.
+
+        They apply in order. Those at the head of the list that it shares with the last window are not applied again.
+        """
         circuit, (start, stop) = self._circuit, (*self.starts[position : position + 2], math.inf)[:2]
         active, (before, last) = np.flatnonzero((self._on <= start) & (start < self._off)), self._last
-        if np.array_equal(active[: len(before)], before):
-            effects = circuit.apply(active[len(before) :].tolist(), last.effects.copy(), self._seed)
-        else:
-            effects = circuit.apply(active.tolist(), Effects.none(circuit.wiring), self._seed)
+        length = min(len(active), len(before))
+        shared = int(np.append(active[:length] != before[:length], True).argmax())
+        done, effects = self._head
+        if shared == len(before):
+            done, effects = shared, last.effects.copy()
+        elif shared < done:
+            done, effects = 0, Effects.none(circuit.wiring)
+        self._head = shared, circuit.apply(active[done:shared].tolist(), effects, self._seed)
+        effects = circuit.apply(active[shared:].tolist(), effects.copy(), self._seed)
         return active, Window(start, stop, effects.wiring, _features(effects, circuit.wiring), effects)
 
     def after(self, time: float) -> Window:

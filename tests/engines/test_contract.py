@@ -205,3 +205,9 @@ def test_it_is_saved_compared_and_drawn(engine, tmp_path):
     assert cb.plot.convergence(loaded).axes[0].lines
     with xr.open_dataset(tmp_path / "run.nc") as data:
         assert data.attrs.get("approximate", "") == run.approximate
+
+
+def test_the_units_beside_a_silenced_one_share_the_rest(engine):
+    engine.skip_without("holding")
+    run = engine({"b": 1}, perturb=cb.Lesion("b", state=1), duration=0.3)
+    assert run.status != "converged" or run.beliefs["b"][0] == engine.near(1)

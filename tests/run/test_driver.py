@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cortexbp as cb
+from cortexbp.run.windows import Windows
 from tests.engines.toy import Deaf
 from tests.support import enumerate_model, random_polytree
 
@@ -62,7 +63,7 @@ def test_rerun_replaces_what_it_is_given_and_keeps_the_rest():
     run, other = cb.simulate(SPRINKLER, WET, perturb=cb.Lesion("W->R")), cb.wire(SPRINKLER.model)
     assert rain(cb.rerun(run, perturb=None)) == rain(cb.rerun(run, circuit=run.circuit.intact)) > 0.05
     assert cb.rerun(run, perturb=cb.Gain(2)).circuit.perturbations == (cb.Gain(2),)
-    for circuit in (other, run.circuit):
+    for circuit in (other, SPRINKLER, run.circuit):
         assert cb.rerun(run, circuit=circuit).circuit.perturbations == run.circuit.perturbations
     assert cb.rerun(run, rule=cb.MeanField()).circuit.perturbations == run.circuit.perturbations
 
@@ -169,3 +170,58 @@ def test_a_resumption_costs_the_same_however_long_the_past(dynamics, closed_loop
     assert late < 1.5 * early + 30_000  # A list may just then be growing.
     assert len(calls) < 3 * 1200
     assert pickle.loads(cloudpickle.dumps(run)).traces.sizes["time"] == 1202
+
+
+@pytest.mark.parametrize("dynamics", [{"schedule": cb.Sync()}, {"schedule": cb.Poisson()}, {"rule": cb.MeanField()}])
+@pytest.mark.parametrize("limit", [{}, {"max_sweeps": 5}])
+def test_a_run_that_was_resumed_after_a_duration_keeps_its_clock(dynamics, limit, tmp_path):
+    run = cb.simulate(SPRINKLER, WET, duration=1, record="R", seed=1, **dynamics).resume(**limit)
+    run.save(tmp_path / "run.nc")
+    later = cb.Stimulus({"W": "no"}, start=1.1)
+    for same in (cb.rerun(run), cb.load(tmp_path / "run.nc")):
+        assert same.time == run.time > 1
+        assert same.resume(later, duration=0.2).trace("R").equals(run.resume(later, duration=0.2).trace("R"))
+
+
+def test_a_saved_prior_that_cannot_be_sampled_again_is_not_put_on_another_model(tmp_path):
+    prior = cb.Prior({"R": [0.5, 0.5]}, strength=lambda _: 1)
+    cb.simulate(SPRINKLER, prior, duration=0.05).save(tmp_path / "run.nc")
+    with pytest.raises(cb.CortexBPError, match="evidence="):
+        cb.rerun(cb.load(tmp_path / "run.nc"), circuit=cb.wire(SPRINKLER.model))
+
+
+@given(seed=st.integers(0, 1000))
+def test_a_window_has_the_effects_of_its_perturbations_in_their_order(seed):
+    rng = np.random.default_rng(seed)
+    windows = [
+        {"start": start, "stop": [None, start + rng.integers(1, 5)][rng.integers(2)]} for start in rng.integers(0, 6, 9)
+    ]
+    circuit = SPRINKLER.perturbed(
+        [
+            cb.Clamp("R", {"yes": rng.random()}, **one) if rng.random() < 0.5 else cb.Gain(rng.random(), **one)
+            for one in windows
+        ]
+    )
+    found = Windows(circuit, 0)
+    for position, start in enumerate(found.starts):
+        for name in ("held", "gain"):
+            assert np.array_equal(getattr(found[position].effects, name), getattr(circuit.effects(0, start), name))
+
+
+def test_a_labs_table_gives_frames_and_labels_the_traces():
+    table = pd.DataFrame({"subject": ["s1", "s2"], "rt": [0.4, 0.5], "W": ["yes", "no"]})
+    run = cb.simulate(SPRINKLER, cb.Frames(table, 0.1), record=cb.Record("W", every=0.1), duration=0.2)
+    assert run.trace("W").values[1:, 1].tolist() == [1, 0]
+    assert cb.simulate(SPRINKLER, table, record=True).traces["subject"].values.tolist() == ["s1", "s2"]
+
+
+def test_a_stimulus_keeps_the_cells_of_a_table_and_the_likelihoods_of_evidence():
+    table, evidence = pd.DataFrame({"R": [[1, 49]]}), cb.Evidence.of(SPRINKLER.model.variables, {"R": [1, 49]})
+    stimuli = cb.Stimulus(table), cb.Stimulus(evidence)
+    table.iloc[0, 0][1], evidence.likelihoods[:] = 1, 1
+    assert [np.ravel(rain(cb.simulate(SPRINKLER, one)))[0] for one in stimuli] == pytest.approx([0.5, 0.5])
+
+
+def test_a_file_with_no_room_to_say_approximate_comes_with_a_warning(tmp_path):
+    with pytest.warns(RuntimeWarning, match="loops"):
+        cb.write_results(cb.simulate(ASIA), tmp_path / "asia.MAR")

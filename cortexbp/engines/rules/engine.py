@@ -21,6 +21,7 @@ from cortexbp.run.windows import Window
 
 _ENTRIES_AT_ONCE = 2**21  # Blocks of trials are so small that a rule's temporaries stay about this size.
 _LAST_RATES, _UNDER_WAY = "(last rates)", "(under way)"  # arrays that the engine keeps beside the rule's own
+_MAKES_A_GENERATOR = {"default_rng", "RandomState", "Random", "SystemRandom"}  # if `step` names one
 _REPEATS = 3  # of a sweep, to see whether it always gives the same
 
 
@@ -119,6 +120,7 @@ class RuleEngine(SteppedEngine):
         net, given = self._prepared(window), {name: values.copy() for name, values in old.items()}
         with _within(context):
             new = self._checked("step", self._rule.step(net, given, sweep.likelihoods.copy()), old)
+        self.stops_early &= "time" not in context.reached
         if context.effects is not None:
             self._require_reached(context)
             if "holding" in window.features:  # Held beliefs also reach a rule that reads its neighbours directly.
@@ -175,6 +177,8 @@ class RuleEngine(SteppedEngine):
         """A rule that draws random numbers may repeat its state by chance, but it has no fixed point."""
         if self._rule.is_deterministic:
             return True
+        if _MAKES_A_GENERATOR & set(getattr(getattr(self._rule.step, "__code__", None), "co_names", ())):
+            return False
         rows = np.flatnonzero(now.impossible_from == np.inf)
         if not len(rows):
             return True

@@ -83,8 +83,10 @@ class RuleNetwork:
 
     @property
     def time(self) -> float:
-        """Seconds, at the end of the sweep that is being made. It is 0 outside `step`."""
-        return (CONTEXT.get() or SweepContext()).time
+        """Seconds, at the end of the sweep that is being made. A rule that reads this never stops before its limits."""
+        context = CONTEXT.get() or SweepContext()
+        context.reached.add("time")
+        return context.time
 
     @property
     def rng(self) -> np.random.Generator:

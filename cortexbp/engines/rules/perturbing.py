@@ -25,7 +25,7 @@ class SweepContext:
     lag: Ints | None = None  # (E,): delays in sweeps
     noise_scale: float = 1.0  # of the variance, to make up for what damping will average away
     log_code: bool = False
-    reached: set[str] = field(default_factory=set)  # which of "messages", "cavities" and "rng" the rule has used
+    reached: set[str] = field(default_factory=set)  # which of "messages", "cavities", "time" and "rng" were used
 
     def __post_init__(self) -> None:
         self.drives = None if self.under_way is None else self.under_way[:, 0].copy()  # this sweep's

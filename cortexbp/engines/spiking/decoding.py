@@ -12,6 +12,7 @@ from cortexbp.circuit.wiring import Wiring
 from cortexbp.engines.spiking.pools import Pools
 
 _NOISE_MARGIN = 1.5  # The largest of many draws is seldom this much larger than the most negative.
+_POOLING = 4  # Each bin is so many times as wide as the last.
 _ENTRIES_AT_ONCE = 2**21  # neurons times windows
 
 
@@ -114,12 +115,26 @@ class Decoder:
 
 
 def without_noise_floor(values: Floats, offsets: Ints) -> Floats:
-    """In each segment, zero the values that are no larger than the noise which its most negative value shows.
+    """In each segment, zero what cannot be told from the noise that its most negative value shows.
 
     Around a baseline, noise has both signs. To clip only the negative half would hand every empty state a share,
-    and over many states those shares widen a distribution and pull its mean toward the centre.
+    and over many states those shares widen a distribution and pull its mean toward the centre. To drop every small
+    value would cut real tails. So values that are too small alone are pooled with their neighbours, in ever wider
+    bins. Where a bin's sum stands out from its noise, they share that sum.
     """
-    floor = np.minimum(
-        -_NOISE_MARGIN * per_segment(np.minimum, values, offsets), per_segment(np.maximum, values, offsets)
-    )
-    return np.where((values >= per_unit(floor, offsets)) & (values > 0), values, 0.0)
+    lowest, highest = (per_segment(operation, values, offsets) for operation in (np.minimum, np.maximum))
+    floor = per_unit(np.minimum(-_NOISE_MARGIN * lowest, highest), offsets)
+    undecided, width = (values < floor) | (values <= 0), _POOLING
+    kept, places = np.where(undecided, 0.0, values), np.arange(offsets[-1]) - per_unit(offsets[:-1], offsets)
+    while width < _POOLING * places.max():
+        bins = np.append(np.flatnonzero(places % width == 0), len(places))
+        sums, counts = (
+            per_unit(per_segment(np.add, part, bins), bins) for part in (values * undecided, 1.0 * undecided)
+        )
+        found = undecided & (sums > np.maximum(floor, 0) * np.sqrt(counts))
+        kept, undecided, width = (
+            np.where(found, sums / np.maximum(counts, 1), kept),
+            undecided & ~found,
+            width * _POOLING,
+        )
+    return kept

@@ -179,7 +179,9 @@ class SpikingEngine(Engine[SpikingState]):
         state.since = np.minimum(state.since, impossible_from(segment, state.time))
         if (state.since < np.inf).all():
             return
-        changes = np.rint(np.append(segment.window.start, timeline.times) / neurons.dt)
+        rows = np.concatenate([timeline.first.likelihoods[None, :, timeline.units], timeline.values])
+        times = timeline.times[(rows[1:] != rows[:-1]).any(axis=(1, 2))]  # A protocol may list what does not change.
+        changes = np.rint(np.append(segment.window.start, times) / neurons.dt)
         # Ctrl-C waits for the end of a step. Otherwise Python could drop it inside one of Brian2's finalisers.
         with for_circuits(), deferred_interrupt((network := self.network(state)).network.stop) as pressed:
             self._live = None  # until the network is known to be whole again

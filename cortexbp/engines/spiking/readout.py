@@ -17,7 +17,7 @@ from cortexbp.run import driver
 from cortexbp.run.experiment import Experiment
 from cortexbp.run.outcome import Simulated
 from cortexbp.run.status import CONVERGED
-from cortexbp.run.timeline import History, Timeline
+from cortexbp.run.timeline import EvidenceHistory, Timeline
 
 _PARTS = 8
 _SHORTEST_PART = 2.0  # synaptic time constants: over less, the parts' noise is not independent
@@ -108,11 +108,12 @@ def unbiased(
     own fixed point where there are several, and away from one that only noise had chosen.
     """
     circuit = experiment.circuit.intact.perturbed([] if effects is None else [_Given(effects)])
-    history = History.of(Timeline.constant(Evidence(circuit.model.variables, likelihoods, batch=True)))
+    history = EvidenceHistory.of(Timeline.constant(Evidence(circuit.model.variables, likelihoods, batch=True)))
     initial = np.maximum(messages, 1e-300) ** 0.25
     rates = Experiment(circuit, history, Sync(0.5), 0, experiment.mode, tol=1e-6, initial=initial, progress=False)
     outcome = Simulated(driver.start(rates))
     allowed = np.minimum(_SMALL_BIAS + _AGREEMENT * errors.max(axis=1), _LARGEST_ERROR)
-    return np.asarray(
-        (outcome.array("status") == CONVERGED) & (np.abs(outcome.beliefs.flat - beliefs).max(axis=1) <= allowed)
-    )
+    bias = beliefs - outcome.beliefs.flat
+    # Many small errors on one side of a distribution add up. Each variable's sum to 0, so one running sum serves all.
+    close = (np.abs(bias).max(axis=1) <= allowed) & (np.abs(bias.cumsum(axis=1)).max(axis=1) <= _LARGEST_ERROR)
+    return np.asarray(close & (outcome.array("status") == CONVERGED))

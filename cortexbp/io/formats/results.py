@@ -1,6 +1,7 @@
 """Results as a table with a row for each trial, and as the UAI competition's MAR, PR and MAP files."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -61,7 +62,7 @@ def write_results(result: Result, path: PathLike) -> None:
     .PR         its log evidence, in base 10
     .MAP        its most probable joint state, from max mode
 
-    The UAI formats hold numbers alone: they cannot say that a run is approximate, or has not converged.
+    The UAI formats hold numbers alone: they cannot say that a run is approximate, so a warning does.
 
     >>> import cortexbp as cb
     >>> cb.write_results(cb.exact(cb.examples.sprinkler(), {"W": "yes"}), "posterior.csv")
@@ -79,6 +80,8 @@ def write_results(result: Result, path: PathLike) -> None:
         trial = int(result.beliefs.impossible.argmax())
         raise CortexBPError(f"trial {trial} is impossible, which a {suffix.upper()} file can't show. Use .csv")
     lines = list(UAI_RESULTS[suffix](result))
+    if why := result.beliefs.approximate:
+        warnings.warn(f"{path} cannot say that it is approximate because {why}", RuntimeWarning, stacklevel=2)
     count = [str(len(lines))] if len(lines) > 1 else []
     writing.write_text(path, (f"{line}\n" for line in (suffix[1:].upper(), *count, *lines)))
 

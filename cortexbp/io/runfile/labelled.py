@@ -69,7 +69,7 @@ def labelled(outcome: Outcome, summary: str) -> "xr.Dataset":
     if not evidence.batch:
         dataset = dataset.isel(trial=0)
     if (traces := outcome.traces) is not None:
-        traces = traces.drop_vars(["trial", "impossible"], errors="ignore")
+        traces = traces.drop_vars([name for name, values in traces.coords.items() if "trial" in values.dims])
         names = {**_TRACE_NAMES, "updates": "updates_sent"}
         if "beliefs" in traces and tuple(traces["variable"].values.tolist()) == variables.names:
             traces = traces.drop_vars(list(_IF_ONLY_SOME), errors="ignore")

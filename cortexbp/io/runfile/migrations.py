@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cortexbp._util.arrays import log
-from cortexbp.io.runfile.values import Pools, decode
+from cortexbp.io.runfile.values import ArrayStore, decode
 
 # Format 1 named the classes that 0.1.0 kept things in. These were not public, and become plain sections.
 _INTERNAL_IN_1 = ("Block", "Gate", "Group", "Conjunction", "Spikes", "Readout")
@@ -17,7 +17,7 @@ _SUPPORTS_IN_1 = {
 }
 
 
-def from_format_1(encoded: Any, pools: Pools) -> dict[str, Any]:
+def from_format_1(encoded: Any, pools: ArrayStore) -> dict[str, Any]:
     """The decoded description, in format 2, of a file that release 0.1.0 wrote."""
     for model in filter(None, (encoded["circuit"]["model"], encoded["circuit"]["tabulated"])):
         model["states"] = model["states"] and list(map(list, model["states"].items()))  # A variable may be "array".
@@ -39,6 +39,7 @@ def from_format_1(encoded: Any, pools: Pools) -> dict[str, Any]:
             "ids": old["trial_ids"] and tuple(old["trial_ids"]),
             "id_name": seen["id_name"],
             "labels": None,
+            "shown_until": 0.0,
             "protocols": [_option(settings["protocol"], "evidence")],
             "parts": [part],
         },

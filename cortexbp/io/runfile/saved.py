@@ -17,6 +17,9 @@ from cortexbp.run.experiment import Dynamics, Experiment
 from cortexbp.run.outcome import Outcome, Simulated
 from cortexbp.run.recording import Recording
 from cortexbp.run.support import Support
+from cortexbp.run.timeline import INSTANT
+
+LONGEST_REPR = 2000
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +38,11 @@ class StandIn(Perturbation, Dynamics):
         )
 
     apply = engine = timeline = _missing  # type: ignore[assignment]
+
+    @property
+    def stimuli(self) -> tuple[()]:
+        """Asked for when a protocol must be sampled again for another model, which only a `Prior` needs."""
+        return self._missing() if "Prior(" in self.text or len(self.text) >= LONGEST_REPR else ()
 
     @property
     def supports(self) -> Support:
@@ -76,12 +84,13 @@ class Saved(Outcome):
 
     @cached_property
     def position(self) -> driver.Position:
-        experiment = self.experiment
+        experiment, end = self.experiment, float(np.max(np.asarray(self.array("time"))))
         circuit = experiment.circuit.for_mode(experiment.mode, "relays" in experiment.supports)
-        if not self.interrupted and self._is_repeated_by(
-            again := Simulated(driver.start(replace(experiment, circuit=circuit)))
-        ):
-            return again.position
+        # A run that was resumed may have gone on for longer than one call would, so its own length is tried too.
+        for duration in () if self.interrupted else dict.fromkeys([experiment.duration, end or None]):
+            again = Simulated(driver.start(replace(experiment, circuit=circuit, duration=duration)))
+            if abs(again.position.time - end) <= INSTANT and self._is_repeated_by(again):
+                return again.position
         raise CortexBPError(
             "this needs the saved run to be simulated again, and that does not end where it did: it was "
             "interrupted, or made by another version. Start from its messages with cb.simulate(..., initial=run)"

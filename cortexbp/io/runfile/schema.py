@@ -14,7 +14,7 @@ from cortexbp.circuit import Circuit, Perturbation
 from cortexbp.circuit.factor_kinds import TableGroup
 from cortexbp.circuit.naming import Naming
 from cortexbp.circuit.wiring import Conjunction, Wiring
-from cortexbp.io.runfile.saved import Saved, StandIn
+from cortexbp.io.runfile.saved import LONGEST_REPR, Saved, StandIn
 from cortexbp.io.runfile.values import Section, is_storable
 from cortexbp.model import BayesNet, Evidence, FactorGraph, MarkovNet, Variables
 from cortexbp.model.factors import Block
@@ -23,7 +23,7 @@ from cortexbp.run.experiment import Dynamics, Experiment
 from cortexbp.run.outcome import ARRAYS, Outcome
 from cortexbp.run.recording import Recording, is_belief
 from cortexbp.run.support import Support
-from cortexbp.run.timeline import History, Part, Timeline
+from cortexbp.run.timeline import EvidenceHistory, Part, Timeline
 
 FORMAT = 2
 TRACES = ("belief_traces", "message_traces")  # The recorded rates are kept once, in the labelled part of the file.
@@ -33,7 +33,6 @@ MODELS: dict[str, type[FactorGraph]] = {
     "factor graph": FactorGraph,
 }
 SETTINGS = ("seed", "mode", "code", "max_sweeps", "tol", "duration", "record", "initial")
-_LONGEST_REPR = 2000
 Stored = Mapping[str, Any]
 
 
@@ -87,7 +86,7 @@ def _describe_option(option: Any, argument: str) -> Any:
     if is_storable(option):
         return option
     name = option.stands_for if isinstance(option, StandIn) else type(option).__name__
-    words = Section(class_name=name, text=repr(option)[:_LONGEST_REPR], argument=argument)
+    words = Section(class_name=name, text=repr(option)[:LONGEST_REPR], argument=argument)
     if isinstance(option, Perturbation):
         words |= {"start": option.start, "stop": option.stop}
     if isinstance(option, Dynamics) and argument not in ("perturb", "evidence"):
@@ -189,7 +188,7 @@ def _fits(wiring: Wiring, variables: Variables) -> bool:
     )
 
 
-def _describe_history(history: History) -> Section:
+def _describe_history(history: EvidenceHistory) -> Section:
     """A protocol that several parts were sampled from is stored once."""
     first, protocols = history.first, {id(part.protocol): part.protocol for part in history.parts}
     positions = {key: position for position, key in enumerate(protocols)}
@@ -201,6 +200,7 @@ def _describe_history(history: History) -> Section:
         batch=first.batch,
         ids=first.ids and cells(first.ids),
         id_name=first.id_name,
+        shown_until=history.shown_until,
         labels=first.labels and {name: cells(column) for name, column in first.labels.items()},
         protocols=[_describe_option(protocol, "evidence") for protocol in protocols.values()],
         parts=[
@@ -219,7 +219,7 @@ def _describe_history(history: History) -> Section:
     )
 
 
-def _history(stored: Stored, variables: Variables) -> History:
+def _history(stored: Stored, variables: Variables) -> EvidenceHistory:
     protocols, parts = list(map(_option, stored["protocols"])), []
     for part in stored["parts"]:
         first = Evidence(
@@ -228,7 +228,7 @@ def _history(stored: Stored, variables: Variables) -> History:
         timeline = Timeline(first, part["times"], part["units"], part["values"])
         until = np.inf if part["sampled_until"] is None else part["sampled_until"]
         parts.append(Part(part["start"], timeline, protocols[part["protocol"]], until, part["last_change"]))
-    return History(AppendOnly(parts, len(parts)))
+    return EvidenceHistory(AppendOnly(parts, len(parts)), stored["shown_until"])
 
 
 def _recording(stored: Stored, circuit: Circuit, trials: int, traces: Mapping[str, Floats]) -> Recording:

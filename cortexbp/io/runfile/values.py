@@ -18,7 +18,7 @@ from cortexbp._util.lazy import pd
 from cortexbp.engines import rate, rules, spiking
 from cortexbp.model import Evidence, Variables
 
-Pools = Mapping[str, NDArray[Any]]
+ArrayStore = Mapping[str, NDArray[Any]]
 _POOL_FIELDS = "pool baseline gain exponent spread synapse interneurons readout dt target"
 _STIMULUS_FIELDS = "evidence start stop strength ramp"
 
@@ -120,7 +120,7 @@ class Encoder:
         self._sizes[pool] += array.size
         return {"array": [pool, self._sizes[pool] - array.size, array.shape, array.dtype.kind == "b"]}
 
-    def pools(self) -> Pools:
+    def pools(self) -> ArrayStore:
         return {pool: np.concatenate(arrays) for pool, arrays in self._arrays.items() if self._sizes[pool]}
 
 
@@ -132,7 +132,7 @@ def is_storable(value: Any) -> bool:
     return True
 
 
-def decode(encoded: Any, pools: Pools) -> Any:
+def decode(encoded: Any, pools: ArrayStore) -> Any:
     """The inverse of `Encoder.encode`."""
 
     def each(part: Any) -> Any:

@@ -162,3 +162,17 @@ def test_a_rules_generator_follows_the_seed():
     assert trace(1, 0.04).resume(duration=0.06).trace("a").equals(trace(1).trace("a"))
     assert not trace(2).trace("a").equals(trace(1).trace("a"))
     assert len(np.unique(trace(1).trace("a")[:, 0])) == 11
+
+
+def test_a_rule_that_reads_the_time_or_makes_a_generator_is_not_stopped_by_a_lull():
+    class Late(cb.Rule):
+        def step(self, net, state, evidence):
+            return {"belief": evidence * ([1, 9, 1, 1] if net.time > 0.5 else 1)}
+
+    class Fresh(cb.Rule):
+        def step(self, net, state, evidence):
+            return {"belief": evidence * ([1, 9, 1, 1] if np.random.default_rng().random() < 1e-9 else 1)}
+
+    run = cb.simulate(PAIR, rule=Late(), max_sweeps=100)
+    assert (run.status, run.beliefs["a"][1]) == ("converged", pytest.approx(0.9))
+    assert cb.simulate(PAIR, rule=Fresh(), max_sweeps=10).status == "unsettled"

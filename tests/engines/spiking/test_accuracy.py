@@ -164,3 +164,20 @@ def test_an_assignment_follows_the_weights_in_force_at_the_end():
     flip = cb.SetWeights(cb.Select(kind="message"), 1 - np.eye(2), start=0.1)
     run = cb.simulate(cb.wire(OPPOSED), {"a": [3, 1]}, mode="max", perturb=flip, neurons=cb.LIF(), duration=0.6, seed=1)
     assert run.assignment == {"a": "0", "b": "1"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_low_wide_tail_is_kept_or_the_run_is_unsettled(seed):
+    place = cb.Quantity("x", -10, 10, 81)
+    model = cb.BayesNet({"x": place.states}, [place.cpt(lambda x: np.exp(-((x - 4) ** 2) / 2) + 0.01)])
+    true = place.variance(cb.exact(model).beliefs)
+    run = cb.simulate(cb.wire(model), neurons=cb.LIF(pool=10), duration=1, seed=seed)
+    assert place.variance(run.trace("x").values[30:]).mean() == pytest.approx(true, rel=0.1)
+    run = cb.rerun(run, neurons=cb.PoissonNeurons(baseline=5))
+    assert run.status == "unsettled" or place.variance(run.beliefs) == pytest.approx(true, rel=0.35)
+
+
+def test_evidence_that_is_listed_again_is_no_change():
+    circuit = cb.wire(cb.examples.sprinkler())
+    run = cb.simulate(circuit, cb.Frames([{"W": "yes"}] * 10, 0.1), neurons=cb.LIF(), duration=1, seed=1)
+    assert (run.readout, run.status) == ((0.5, 1), "converged")

@@ -123,6 +123,8 @@ def test_values_within_the_noise_become_zero():
     values = np.array([0.9, 0.1, -0.02, 0.025, 0.04, 0.001, 0.999, -0.3, 0.2])
     kept = without_noise_floor(values, np.array([0, 5, 7, 9]))
     assert kept.tolist() == [0.9, 0.1, 0, 0, 0.04, 0.001, 0.999, 0, 0.2]
+    pooled = without_noise_floor(np.array([1, 0.02, 0.02, 0.02, -0.02, 0.01, 0, 0.01]), np.array([0, 8]))
+    assert pooled == pytest.approx([1, 0.02, 0.02, 0.02, 0, 0, 0, 0])  # Three small values stand out together.
 
 
 @pytest.mark.parametrize(("last", "cut", "impossible"), [(0, False, False), (1, False, True), (1, True, False)])
