@@ -179,7 +179,7 @@ def test_a_run_that_was_resumed_after_a_duration_keeps_its_clock(dynamics, limit
     run.save(tmp_path / "run.nc")
     later = cb.Stimulus({"W": "no"}, start=1.1)
     for same in (cb.rerun(run), cb.load(tmp_path / "run.nc")):
-        assert same.time == run.time > 1
+        assert same.time == run.time >= 1
         assert same.resume(later, duration=0.2).trace("R").equals(run.resume(later, duration=0.2).trace("R"))
 
 

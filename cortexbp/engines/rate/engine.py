@@ -91,13 +91,12 @@ class RateEngine(Engine[TrialBlock]):
 def _laid_end_to_end(stretches: list[Floats], frames: int, final: int) -> Floats:
     """(trials, frames, units). The stretches' last frame, the final rates, stands from position `final` on."""
     last = stretches[-1]
-    if len(stretches) == 1 and last.shape[1] >= frames:  # A large recording is not copied.
-        values = last[:, :frames]
-    else:
-        values, at = np.empty((len(last), frames, last.shape[2])), 0
-        for stretch in stretches:
-            count = max(0, min(stretch.shape[1], final - at))
-            values[:, at : at + count] = stretch[:, :count]
-            at += count
+    if len(stretches) == 1 and last.shape[1] >= frames and (last[:, final:frames] == last[:, -1:]).all():
+        return last[:, :frames]  # A large recording is not copied. Nor is it written to: a resumed run shares it.
+    values, at = np.empty((len(last), frames, last.shape[2])), 0
+    for stretch in stretches:
+        count = max(0, min(stretch.shape[1], final - at))
+        values[:, at : at + count] = stretch[:, :count]
+        at += count
     values[:, final:] = last[:, -1:]
     return values
