@@ -9,17 +9,26 @@ from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from cortexbp._util import checks
 from cortexbp.errors import CortexBPError, unknown_name
-from cortexbp.model.matching import Matcher, is_gap, is_likelihood, is_number, state_matcher
+from cortexbp.model.matching import (
+    Matcher,
+    cell_text,
+    is_gap,
+    is_likelihood,
+    is_number,
+    ranges_read_as_date,
+    state_matcher,
+)
 from cortexbp.model.variables import Variables
 
 _ID_NAMES = ("id", "trial")
 _NO_HEADING = re.compile(r"(Unnamed: \d+)?")  # the second as pandas reads the first
 _LEAST_SIMILARITY = 0.75  # one wrong letter in four
+_MOST_ODD_CELLS = 20  # distinct ones that are no states, in a column that could still be a variable
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Roles:
     id: int | None
     id_name: str
     labels: dict[str, int]
+    declared_labels: tuple[str, ...] = ()  # those that the user named
 
     @property
     def free(self) -> list[int]:
@@ -106,17 +116,27 @@ class Columns:
             name = (heading or "row") + f".{repeats[heading]}" * bool(repeats[heading])
             labels[unused_name(name, labels, id_name)] = at
             repeats[heading] += 1
-        return Roles(variables, id_at, id_name, labels)
+        declared = tuple(name for name, at in labels.items() if at not in undeclared)
+        return Roles(variables, id_at, id_name, labels, declared)
+
+    def is_column(self, level: str, cells: Sequence[Any], headings: Iterable[str]) -> bool:
+        """Whether a named level of a DataFrame's index is a variable or a declared label, and so no mere id."""
+        if self.named(level) or self._declared.candidates(level):
+            return True
+        if not self.is_known(level):
+            self._check_label(level, cells, set(self.variable_columns(enumerate(headings)).values()))
+        return False
 
     def _check_label(self, heading: str, column: Iterable[Any], present: Container[int]) -> None:
         """Refuse a column that could be a misnamed variable. `present` are the variables that have a column."""
-        cells = [cell for cell in {str(cell): cell for cell in column}.values() if not is_gap(cell)]
+        counts = Counter(texts := list(map(str, column := list(column))))
+        cells = {text: cell for text, cell in dict(zip(texts, column, strict=True)).items() if not is_gap(cell)}
         variables, fitting = self.variables, dict[tuple[str, ...], bool]()
 
         def has_states_of(index: int) -> bool:
-            """Whether every cell could observe this variable. Many variables share their states."""
+            """Whether the cells could observe this variable. Many variables share their states."""
             if (states := variables.states(index)) not in fitting:
-                fitting[states] = bool(cells) and all(_could_observe(cell, states) for cell in cells)
+                fitting[states] = _mostly_states(cells, counts, states)
             return fitting[states]
 
         absent = [index for index in range(len(variables)) if index not in present]
@@ -139,10 +159,22 @@ def unused_name(name: str, taken: Container[str], *also_taken: str) -> str:
     return next(new for new in names if new not in taken and new not in also_taken)
 
 
+def _mostly_states(cells: dict[str, Any], counts: Counter[str], states: tuple[str, ...]) -> bool:
+    """Whether a column holds these states, but for some odd cells. `cells` are its distinct ones, by their text."""
+    odd = list(islice((text for text, cell in cells.items() if not _could_observe(cell, states)), _MOST_ODD_CELLS + 1))
+    if len(odd) > _MOST_ODD_CELLS or not (fitting := cells.keys() - odd):
+        return False
+    rows = sum(counts[text] for text in fitting)
+    odd = [text for text in odd if not ranges_read_as_date(text, states)]
+    # Blocks 1, 2, 3 overlap the states 0, 1, 2 by chance. A slip is much rarer than a state, and a block is not.
+    are_slips = 4 * sum(counts[text] for text in odd if is_number(text)) < rows / len(fitting)
+    return are_slips and sum(counts[text] for text in odd) < rows
+
+
 def _could_observe(cell: Any, states: tuple[str, ...]) -> bool:
     if is_likelihood(cell):
         return isinstance(cell, Collection) and len(cell) == len(states)
-    return bool(state_matcher(states).candidates(str(cell)))
+    return bool(state_matcher(states).candidates(cell_text(cell, states)))
 
 
 def _similar(heading: str, names: Sequence[str], absent: Sequence[str]) -> list[str]:

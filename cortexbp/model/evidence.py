@@ -21,6 +21,7 @@ EvidenceLike = Union["Evidence", Mapping[Any, Any], Sequence[Mapping[Any, Any]],
 _FEWEST_ROWS_READ_BY_COLUMN = 200
 # What `pandas.read_csv` reads as a gap by default, less the spellings that no state would have.
 _GAPS_TO_PANDAS = frozenset(["None", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "NaN", "nan"])
+_GAPS_IN_ANY_CASE = frozenset(["none", "null", "nan", "n/a"])  # A cell None also names the state NONE.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +35,7 @@ class Evidence:
     batch        whether results keep an axis for the trials
     ids          a name or number for each trial, if they have any; `id_name` heads their column in results
     labels       the table's columns that are no variables, such as a subject, with a cell for each trial
+    declared_labels  those of them that `labels=` named, which learning never takes for counts
 
     >>> import cortexbp as cb
     >>> import pandas as pd
@@ -51,6 +53,7 @@ class Evidence:
     ids: tuple[Any, ...] | None = None
     id_name: str = "trial"
     labels: Mapping[str, tuple[Any, ...]] | None = None
+    declared_labels: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, variables: Variables, given: EvidenceLike, *, labels: Iterable[str] = ()) -> "Evidence":
@@ -60,9 +63,10 @@ class Evidence:
         """
         table: Any = given
         if (is_row := is_pandas(table, "Series")) or is_pandas(table, "DataFrame"):
-            observed, carried = split_frame(variables, table.to_frame().T if is_row else table, labels)
+            observed, carried, declared = split_frame(variables, table.to_frame().T if is_row else table, labels)
             ids, id_name = None if is_row else tuple(observed.index), str(observed.index.name or "trial")
-            return cls(variables, frame_likelihoods(variables, observed), not is_row, ids, id_name, carried or None)
+            likelihoods = frame_likelihoods(variables, observed)
+            return cls(variables, likelihoods, not is_row, ids, id_name, carried or None, declared)
         if labels:
             raise CortexBPError("labels= names columns of a DataFrame; in a dict, every key must be a variable")
         if isinstance(given, Evidence):
@@ -117,7 +121,13 @@ class Evidence:
         if not isinstance(trial, int | np.integer) or not -len(self) <= trial < len(self):
             raise CortexBPError(f"there is no trial {trial!r}: trials go by position, and there are {len(self):,}")
         labels = self.labels and {name: (cells[trial],) for name, cells in self.labels.items()}
-        return Evidence(self.variables, self.likelihoods[trial][None], batch=False, labels=labels)
+        return Evidence(
+            self.variables,
+            self.likelihoods[trial][None],
+            batch=False,
+            labels=labels,
+            declared_labels=self.declared_labels,
+        )
 
     def as_dict(self, trial: int = 0) -> dict[str, str | list[float]]:
         """What one trial observed: a state's name, or a likelihood."""
@@ -170,11 +180,13 @@ def _one_hot(variables: Variables, count: int, trials: Ints | list[int], units: 
     return likelihoods
 
 
-def _from_dicts(variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: Sequence[object] | None) -> Floats:
+def _from_dicts(
+    variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: Sequence[object] | None, check_gaps: bool = True
+) -> Floats:
     """`ids` name the trials in errors; a lone trial has none."""
     trials, units, soft = [], [], []
     known: dict[tuple[object, type, object], int] = {}  # With the type, since 1 == 1.0 == True.
-    trial = 0
+    trial, with_nan = 0, dict[object, int]()
     try:
         for trial, seen in enumerate(dicts):
             for name, value in seen.items():
@@ -188,7 +200,9 @@ def _from_dicts(variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: S
                         continue
                     value = value[()] if isinstance(value, np.ndarray) else value
                     if is_missing(value):
-                        variables.index(name)
+                        index = variables.index(name)
+                        if check_gaps and value is not None and value is not np.ma.masked:
+                            with_nan[name] = index
                         continue
                 if (unit := known.get(key := (name, kind, value))) is None:
                     index = variables.index(name)
@@ -200,6 +214,9 @@ def _from_dicts(variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: S
     except CortexBPError:
         with located("" if ids is None else f"trial {ids[trial]}"):
             raise
+    for name, index in with_nan.items():
+        if at_risk := _states_at_risk(variables, index):
+            _check_gaps([seen.get(name) for seen in dicts], variables.names[index], at_risk)
     likelihoods = _one_hot(variables, len(dicts), np.array(trials, dtype=np.int64), np.array(units, dtype=np.int64))
     for trial, span, likelihood in soft:
         likelihoods[trial, span] = likelihood
@@ -208,40 +225,65 @@ def _from_dicts(variables: Variables, dicts: Sequence[Mapping[Any, Any]], ids: S
 
 def split_frame(
     variables: Variables, frame: "pd.DataFrame", labels: Iterable[str] = ()
-) -> tuple["pd.DataFrame", dict[str, tuple[Any, ...]]]:
-    """The columns that are variables, under the variables' exact names and indexed by the ids; and the labels."""
+) -> tuple["pd.DataFrame", dict[str, tuple[Any, ...]], tuple[str, ...]]:
+    """The variables' columns, under their exact names and indexed by the ids; the labels; and those declared."""
 
     def cells(column: Any) -> tuple[Any, ...]:
         """A column or an index as plain values, with None for gaps."""
-        return tuple(None if is_missing(cell) or cell is pd.NaT else cell for cell in column.tolist())
+        return tuple(None if is_missing(cell) else cell for cell in column.tolist())
 
+    def is_column(level: "pd.Series[Any]", name: object) -> bool:
+        """Whether a level of the index is to be read as a column."""
+        headings = list(map(str, frame.columns))
+        namesakes = [at for at, heading in enumerate(headings) if heading.casefold() == str(name).casefold()]
+        if name == "trial" and (namesakes or level.tolist() == list(range(len(frame)))):
+            return False  # `sample` numbers its rows so, even if a variable has that name.
+        is_copy = any(cells(frame.iloc[:, at]) == cells(level) for at in namesakes)  # as `set_index(drop=False)` leaves
+        texts = () if level.dtype.kind in "iuf" else cells(level)  # Row numbers would pass for numbered states.
+        return not is_copy and columns.is_column(str(name), texts, headings)
+
+    columns = Columns(variables, labels=labels)
+    if any(name is not None for name in frame.index.names):
+        levels = frame.index.set_names(range(frame.index.nlevels)).to_frame(index=False)  # Names may repeat.
+        levels.columns = pd.Index(frame.index.names, dtype=object)
+        moved = np.array([n is not None and is_column(levels.iloc[:, at], n) for at, n in enumerate(frame.index.names)])
+        if moved.any():
+            frame = pd.concat([levels.loc[:, moved], frame.reset_index(drop=True)], axis=1)
+            frame = frame if moved.all() else frame.set_index([ids for _, ids in levels.loc[:, ~moved].items()])
     headings = dict(enumerate(map(str, frame.columns)))
-    roles = Columns(variables, labels=labels).roles(headings, lambda at: cells(frame.iloc[:, at]))
+    roles = columns.roles(headings, lambda at: cells(frame.iloc[:, at]))
     carried = {name: cells(frame.iloc[:, at]) for name, at in roles.labels.items()}
     for at, index in roles.variables.items():
-        if at_risk := [state for state in variables.states(index) if state in _GAPS_TO_PANDAS]:
-            _check_gaps(frame.iloc[:, at], variables.names[index], at_risk)
+        if at_risk := _states_at_risk(variables, index):
+            column = frame.iloc[:, at]
+            # pandas' readers never write Python's None, as people and `sample` do.
+            if any(cell is not None for cell in column[column.isna()]):
+                listed = column.cat.categories if column.dtype == "category" else column.tolist()
+                _check_gaps(listed, variables.names[index], at_risk)
     names = [variables.names[index] for index in roles.variables.values()]
     if names == list(headings.values()):
-        return frame, carried
+        return frame, carried, roles.declared_labels
     observed = frame.iloc[:, list(roles.variables)].set_axis(names, axis=1)
     if roles.id is not None:
         if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
             carried[unused_name(str(frame.index.name or "row"), carried, roles.id_name)] = cells(frame.index)
         observed.index = pd.Index(frame.iloc[:, roles.id], name=roles.id_name)
-    return observed, carried
+    return observed, carried, roles.declared_labels
 
 
-def _check_gaps(column: "pd.Series[Any]", variable: str, at_risk: list[str]) -> None:
-    """Refuse gaps that pandas may have made of one of the states `at_risk`. If one survives, it made none."""
-    listed = column.cat.categories if column.dtype == "category" else column.tolist()
-    # Its readers never write Python's None, as people and `sample` do.
-    suspect = any(cell is not None for cell in column[column.isna()])
-    if suspect and not any(isinstance(cell, str) and cell in at_risk for cell in listed):
+def _states_at_risk(variables: Variables, index: int) -> list[str]:
+    """The states that a cell could name, had pandas not read it as a gap."""
+    return [s for s in variables.states(index) if s in _GAPS_TO_PANDAS or s.casefold() in _GAPS_IN_ANY_CASE]
+
+
+def _check_gaps(cells: Iterable[object], variable: str, at_risk: list[str]) -> None:
+    """Refuse a column with gaps that pandas may have made of the states `at_risk`. If one survives, it made none."""
+    loose = {state.casefold() for state in at_risk if state not in _GAPS_TO_PANDAS}
+    if not any(isinstance(cell, str) and (cell in at_risk or cell.casefold() in loose) for cell in cells):
         raise CortexBPError(
             f"the column {variable!r} has gaps and never the state {at_risk[0]!r}, which pandas reads as a gap. Read "
             "the file with cb.read_evidence, or pass keep_default_na=False to pandas. If the gaps are real, make the "
-            "column categorical with all the states as its categories, or use .fillna('')"
+            "column categorical with all the states as its categories, or use .fillna(''); in a dict, write None"
         )
 
 
@@ -252,7 +294,7 @@ def frame_likelihoods(variables: Variables, frame: "pd.DataFrame") -> Floats:
     names = list(map(str, frame.columns))
     if len(frame) < _FEWEST_ROWS_READ_BY_COLUMN:
         dicts = [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]
-        return _from_dicts(variables, dicts, list(frame.index))
+        return _from_dicts(variables, dicts, list(frame.index), check_gaps=False)
     likelihoods = _one_hot(variables, len(frame), np.arange(0), np.arange(0))
     for index, (_, column) in zip(map(variables.index, names), frame.items(), strict=True):
         # Cells of mixed types may be lists, which can't be hashed, or 1 and True, which hash alike.

@@ -41,10 +41,10 @@ def is_pandas(value: object, kind: str) -> bool:
 
 
 def is_missing(cell: object) -> bool:
-    """Whether a cell is None, NaN, pd.NA or masked."""
+    """Whether a cell is None, NaN, pd.NA, pd.NaT or masked."""
     if isinstance(cell, float | np.floating):
         return math.isnan(cell)
-    return cell is None or cell is np.ma.masked or is_pandas(cell, "api.typing.NAType")
+    return cell is None or cell is np.ma.masked or type(cell).__name__ in ("NAType", "NaTType")
 
 
 def is_gap(cell: object) -> bool:
@@ -119,17 +119,29 @@ class Matcher:
 state_matcher = lru_cache(maxsize=256)(Matcher)  # Many variables have the same states.
 
 
+def cell_text(cell: object, states: tuple[str, ...]) -> str:
+    """The cell as it was written. pandas hands over a float32's 0.1 as 0.10000000149."""
+    is_float32 = isinstance(cell, float) and abs(cell) < 1e38 and float(np.float32(cell)) == cell
+    is_widened = is_float32 and not state_matcher(states).candidates(str(cell))
+    return str(np.float32(str(cell)) if is_widened else cell)
+
+
+def ranges_read_as_date(text: str, states: tuple[str, ...]) -> list[str]:
+    """If the text is a date, the states such as 5-12 that Excel may have made it of."""
+    return list(filter(_STATE_LIKE_A_DATE.fullmatch, states)) if _DATE.fullmatch(text.strip()) else []
+
+
 def state_in_cell(cell: object, states: tuple[str, ...], variable: str) -> int:
     """The position of the state that a cell names, or `UNOBSERVED`."""
     if not isinstance(cell, str) and is_missing(cell):
         return UNOBSERVED
-    if (text := str(cell)) in states:
+    if (text := cell_text(cell, states)) in states:
         return states.index(text)
     matcher, word = state_matcher(states), text.strip()
     found = [matcher.names[index].strip() for index in matcher.candidates(text)]
     if (word in _EXACT_GAPS and word not in found) or (not found and is_gap(word)):
         return UNOBSERVED
-    if not found and _DATE.fullmatch(word) and (ranges := list(filter(_STATE_LIKE_A_DATE.fullmatch, states))):
+    if not found and (ranges := ranges_read_as_date(word, states)):
         raise CortexBPError(
             f"variable {variable!r} has no state {word[:60]!r}. Excel seems to have made a date of a state such as "
             f"{ranges[0]!r}: format the column as Text, then enter or import it again"

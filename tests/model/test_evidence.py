@@ -237,3 +237,66 @@ def test_learning_judges_a_frames_columns_whole_and_not_by_chunk(monkeypatch):
     model = cb.BayesNet({"flow": ["left", "None"]}, [cb.CPT("flow", [], [0.25, 0.75])])
     frame = pd.DataFrame({"Flow": [np.nan, "left", "None", "None"], "subject": list("aabb")})
     assert cb.log_likelihood(model, frame) == pytest.approx(np.log(0.25 * 0.75**2) / 4)
+
+
+@short_and_long
+@pytest.mark.parametrize("index", ["a", ["a", 7], [7, "subject"], ["subject", "a", "rt"]])
+@pytest.mark.parametrize("drop", [True, False])
+def test_a_variable_in_the_index_is_evidence(index, drop, copies):
+    frame = pd.DataFrame({"subject": ["s1", "s2"], "a": ["yes", "no"], 7: [0, 1], "rt": [0.4, 0.5]})
+    frame = pd.concat([frame] * copies).set_index(index, drop=drop)
+    assert read(frame) == [[0, 1, 0, 0, 1], [1, 0, 0, 1, 0]] * copies
+
+
+def test_the_rest_of_the_index_names_the_trials_unless_it_could_be_a_variable():
+    frame = pd.DataFrame({"subject": ["s1", "s2"], "A": ["yes", "no"], "7": [0, 1]}).set_index(["subject", "A"])
+    evidence = cb.Evidence.of(VARIABLES, frame)
+    assert (evidence.id_name, evidence.ids, evidence.as_dict(1)["a"]) == ("subject", ("s1", "s2"), "no")
+    with pytest.raises(cb.CortexBPError, match="unknown variable 'answer'"):
+        read(misnamed := frame.rename_axis(["subject", "answer"]))
+    assert cb.Evidence.of(VARIABLES, misnamed, labels=["answer"]).labels == {"answer": ("yes", "no")}
+
+
+def test_the_row_numbers_of_a_sample_are_no_variable():
+    model = cb.BayesNet({"trial": ["go", "stop"]}, [cb.CPT("trial", [], [1, 0])])
+    assert read(cb.sample(model, 3, seed=0).iloc[1:], model.variables) == [[1, 0]] * 2
+
+
+@pytest.mark.parametrize(("state", "cell"), [("none", "None"), ("NONE", "None"), ("Null", "NULL"), ("NA", "NA")])
+def test_gaps_from_pandas_are_refused_in_any_letter_case_and_in_dicts(state, cell):
+    variables, lossy = cb.Variables({"flow": ["left", state]}), pd.read_csv(io.StringIO(f"flow\nleft\n{cell}"))
+    for given in (lossy, records := lossy.to_dict("records"), records[1]):
+        with pytest.raises(cb.CortexBPError, match="keep_default_na=False"):
+            read(given, variables)
+    assert read([*records, {"flow": state}], variables) == [[1, 0], [1, 1], [0, 1]]
+    assert read({"flow": None}, variables) == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("states", "cells", "is_refused"),
+    [
+        (["no", "yes"], ["yes"] * 20 + ["unsure"], True),
+        (["0", "1"], [0, 1] * 10 + [9], True),
+        (["5-12", "13-19"], ["12-May", "12-May", "13-19"], True),
+        (["5-12", "13-19"], ["2024-05-12", "2024-05-13"], False),
+        (["no", "yes"], ["late", "tired", "no"], False),
+        (["0", "1", "2"], [1, 2, 3] * 10, False),
+        (list(map(str, range(20))), list(range(1, 21)), False),
+        (["0.5", "1"], [0.5, 0.43, 0.61, 1.0], False),
+    ],
+)
+def test_odd_cells_do_not_hide_a_misnamed_variable(states, cells, is_refused):
+    variables, frame = cb.Variables({"seen": 2, "age": states}), pd.DataFrame({"seen": 0, "other": cells})
+    if is_refused:
+        with pytest.raises(cb.CortexBPError, match="states of 'age'"):
+            read(frame, variables)
+    else:
+        assert cb.Evidence.of(variables, frame).labels == {"other": tuple(cells)}
+
+
+@short_and_long
+def test_float32_cells_and_missing_times(copies):
+    frame = pd.DataFrame({"dose": np.float32([0.1, 0.2] * copies), "a": [pd.NaT, "no"] * copies})
+    variables = cb.Variables({"dose": ["0.1", "0.2"], "a": ["no", "yes"]})
+    for given in (frame, frame.to_dict("records")):
+        assert read(given, variables) == [[1, 0, 1, 1], [0, 1, 1, 0]] * copies

@@ -105,7 +105,9 @@ def _from_json(source: Source, columns: Columns) -> Evidence:
         evidence = Evidence.of(columns.variables, trials if batch else trials[0])
     labels = {name: label_cells(texts(at)) for name, at in roles.labels.items()}
     ids = None if roles.id is None else trial_ids(texts(roles.id))
-    return replace(evidence, ids=ids, id_name=roles.id_name, labels=labels or None)
+    return replace(
+        evidence, ids=ids, id_name=roles.id_name, labels=labels or None, declared_labels=roles.declared_labels
+    )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

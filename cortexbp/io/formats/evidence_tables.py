@@ -133,6 +133,7 @@ def _evidence(table: _Table, columns: Columns) -> Evidence:
         ids=None if roles.id is None else trial_ids(column(roles.id)),
         id_name=roles.id_name,
         labels={name: label_cells(column(at), sheet.separator == ";") for name, at in roles.labels.items()} or None,
+        declared_labels=roles.declared_labels,
     )
 
 
@@ -183,6 +184,10 @@ def _check_footer(sheet: Sheet, rows: list[Row], roles: Roles) -> None:
     # The last rows fill one free cell each. As trials with no evidence, they would look like those above.
     line, cells = rows[end]
     at = cells.index(note := _filled(cells)[0])
+    if at == roles.id and re.search(r"\d", note):
+        pattern = re.sub(r"\d+", r"\\d+", re.escape(note.strip()))
+        if any(re.fullmatch(pattern, above.strip()) for above in _column(rows[:end], at)):
+            return  # Numbered as the trials above are.
     texts = [above[at] for _, above in rows[:end] if at < len(above) and not is_number(above[at])]
     alike = is_number(note) or any(len(text.split()) >= len(note.split()) for text in texts)
     others = [other for other in free if other != at]

@@ -10,7 +10,7 @@ import numpy as np
 from cortexbp.errors import CortexBPError
 from cortexbp.io.formats import writing
 from cortexbp.io.formats.builder import Builder, unsupported
-from cortexbp.io.formats.source import INTERVAL, MASK, UNMASK, Source, blank, floats
+from cortexbp.io.formats.source import BOUNDS, INTERVAL, MASK, UNMASK, Source, blank, floats
 from cortexbp.model import BayesNet, FactorGraph
 from cortexbp.model.gates import normalised_rows
 
@@ -91,7 +91,9 @@ def _node_name(words: list[str]) -> str:
 
 
 def _states(name: str, attributes: dict[str, str]) -> list[str]:
-    if any(states := _names(attributes.get("states", ""))):
+    # Inside the list's own brackets, (5,inf) can only be an interval.
+    before, _, inside = attributes.get("states", "").partition("(")
+    if any(states := _names(before + " " + re.sub(rf"\({BOUNDS}\)", lambda match: match[0].translate(MASK), inside))):
         return states
     # Numbered and interval nodes may leave their states unlabelled.
     values = _names(attributes.get("state_values", ""))

@@ -20,7 +20,8 @@ _UNCALCULATED = re.compile(
 )
 _EMPTY_CELL = re.compile(rb'<c r="[^<>]*?(?:/>|></c>)')
 _QUOTED = r'"[^"]*+"'
-_ALL_TEXT_QUOTED = re.compile(rf"(?:{_QUOTED}|[\s,;|\d.eE+-]++|NA|NaN|Inf|TRUE|FALSE)*+")
+# Outside its quotes, R writes only numbers, dates, times and these words.
+_ALL_TEXT_QUOTED = re.compile(rf"(?:{_QUOTED}|[\s,;|\d.eE+:/-]++|(?<=\d)[TZ]|NaN|NA|Inf|TRUE|FALSE)*+")
 Row = tuple[int, list[str]]  # its line or row number, and its cells
 
 

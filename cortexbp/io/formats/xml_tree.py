@@ -86,7 +86,9 @@ class Document(Source):
         parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)
         parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
         # expat has no multi-byte codecs but Unicode's, and GeNIe saves Chinese names as GB2312.
-        declared = re.match(rb"""(?i)<\?xml[^>]*encoding=["'](gb\w+|big5|shift.jis|euc-\w+)""", self.data)
+        # It also knows UTF-8 by that one spelling.
+        codecs = rb"(gb\w+|big5|shift.jis|euc-\w+|utf_?8|utf-8-sig)"
+        declared = re.match(rb"""(?i)(?:\xef\xbb\xbf)?<\?xml[^>]*encoding=["']""" + codecs, self.data)
         try:
             parser.Parse(self.data.decode(declared[1].decode()) if declared else self.data, True)
         except expat.ExpatError as error:

@@ -286,3 +286,15 @@ def test_formatted_empty_cells_cost_nothing(tmp_path, monkeypatch):
     book.save(path)
     monkeypatch.setattr(sheets, "MOST_CELLS", 100)
     assert trials(cb.read_evidence(path, MODEL)) == [{"Rain": "yes"}] * 20
+
+
+@pytest.mark.parametrize("time", ["2024-01-02 10:11:13", "2024-01-02T10:11:13Z", "2024/01/02", "NaN"])
+def test_a_bare_na_from_r_is_a_gap_beside_times(saved, time):
+    path = saved("a.csv", f'"region","when"\n"NA",{time}\nNA,{time}\n')
+    assert trials(cb.read_evidence(path, cb.FactorGraph({"region": ["NA", "EU"]}))) == [{"region": "NA"}, {}]
+
+
+@pytest.mark.parametrize("prefix", ["", "t."])
+def test_a_last_trial_may_have_only_its_id(saved, prefix):
+    path = saved("a.csv", f"trial,note,Rain\n{prefix}9,a,no\n{prefix}10,,\n")
+    assert trials(cb.read_evidence(path, MODEL)) == [{"Rain": "no"}, {}]

@@ -371,3 +371,20 @@ def test_long_padding_in_a_table(saved, padding):
     """A cost that grew as the square would take hours."""
     text = DIALECTS["old_agrum.net"].replace("0.9 % A=x", f"0.9 {padding * 10**6}\n% A=x")
     assert_is_the_network(cb.read(saved("a.net", text)))
+
+
+@pytest.mark.parametrize(("declared", "codec"), [("UTF8", "utf-8"), ("utf_8", "utf-8"), ("utf8", "utf-8-sig")])
+def test_other_spellings_of_utf_8(saved, declared, codec):
+    variable = "<VARIABLE><NAME>a</NAME><OUTCOME>é</OUTCOME></VARIABLE>"
+    network = f"<NETWORK>{variable}<DEFINITION><FOR>a</FOR><TABLE>1</TABLE></DEFINITION></NETWORK>"
+    text = f'<?xml version="1.0" encoding="{declared}"?><BIF VERSION="0.3">{network}</BIF>'
+    assert cb.read(saved("a.xml", text.encode(codec))).variables["a"] == ("é",)
+
+
+@pytest.mark.parametrize(
+    ("listed", "states"),
+    [("(-inf,5] (5,inf)", ("(-inf,5]", "(5,inf)")), ("(0,5) (5,9)", ("(0,5)", "(5,9)")), ("0,5", ("0", "5"))],
+)
+def test_open_intervals_need_no_quotes_in_hugin(saved, listed, states):
+    text = f"net {{ }} node a {{ states = ({listed}); }} potential (a) {{ data = (1,3); }}"
+    assert cb.read(saved("a.net", text)).variables["a"] == states
