@@ -1,7 +1,8 @@
 """Rows of data, with equal rows kept once."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Union
 
 import numpy as np
@@ -14,11 +15,16 @@ from cortexbp.exact import exact
 from cortexbp.io.formats import read_evidence
 from cortexbp.model import BayesNet, Evidence, FactorGraph
 from cortexbp.model.evidence import frame_likelihoods, split_frame
-from cortexbp.model.matching import is_pandas
+from cortexbp.model.matching import is_number, is_pandas
 
 DataLike = Union["pd.DataFrame", Sequence[Mapping[Any, Any]], Evidence, PathLike]
 MISSING, SOFT = -1, -2
 _ENTRIES_AT_ONCE = 2**22
+# How R, Hugin, Netica, pandas (size, 0) and people head a column of counts, in lower case and with no punctuation.
+_COUNT_HEADING = re.compile(
+    r"#|0|n|wt|size|total|prop(ortion)?|percent(age)?"
+    r"|(n|#|num|number|numberof|case|row|sample)?(count|freq|frequency|frequencies|weight|cases|obs|observations)s?"
+)
 
 
 class Data:
@@ -73,6 +79,12 @@ class Data:
         likelihoods[soft >= 0] = self._soft[soft[soft >= 0]]
         return likelihoods
 
+    def mixed_likelihoods(self, rng: np.random.Generator) -> Floats:
+        """(units,): a random weighted mean of the rows. States that no row tells apart get the same value."""
+        chunks = in_chunks(np.arange(len(self.states)), self.variables.units)
+        total = np.sum([rng.random(len(rows)) @ self.likelihoods(rows) for rows in chunks], axis=0)
+        return np.asarray(total / len(self.states))
+
     def describe_first(self, rows: Ints) -> str:
         """Such as "row 12 (either=yes, lung=no)", for whichever of these distinct rows comes first."""
         row = rows[[self._first[rows].argmin()]]
@@ -99,13 +111,29 @@ def _batches(model: FactorGraph, given: Any) -> Iterator[Evidence]:
     if not len(given):
         raise CortexBPError("the data is empty; it needs at least one row")
     if is_frame:
-        frame, labels = split_frame(model.variables, given)
+        frame, labels, declared = split_frame(model.variables, given)
+        _refuse_counts(labels, declared)
         for rows in in_chunks(np.arange(len(frame)), model.variables.units):
             chunk = frame.iloc[(span := slice(rows[0], rows[-1] + 1))]
             likelihoods, carried = frame_likelihoods(model.variables, chunk), {n: labels[n][span] for n in labels}
             yield Evidence(model.variables, likelihoods, True, tuple(chunk.index), labels=carried)
     else:
-        yield Evidence.of(model.variables, given)
+        evidence = Evidence.of(model.variables, given)
+        _refuse_counts(evidence.labels or {}, evidence.declared_labels)
+        yield evidence
+
+
+def _refuse_counts(labels: Mapping[str, Sequence[Any]], declared: Collection[str]) -> None:
+    """Each row counts once, so a table of counts would give wrong tables."""
+    for name, cells in labels.items():
+        if name not in declared and _COUNT_HEADING.fullmatch(re.sub(r"[\s._-]", "", name.casefold())):
+            texts = {str(cell) for cell in cells if cell is not None}
+            if all(is_number(text) and float(text) >= 0 for text in texts) and any(float(text) != 1 for text in texts):
+                raise CortexBPError(
+                    f"the column {name!r} seems to count cases, but learning takes each row as one case. Repeat the "
+                    f"rows, as frame.loc[frame.index.repeat(frame.pop({name!r}))] does. If it only describes them, "
+                    f"drop it, or say so with labels=[{name!r}] in cb.read_evidence or cb.Evidence.of (--label)"
+                )
 
 
 def _is_rows(given: object) -> bool:

@@ -16,7 +16,7 @@ from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
 from cortexbp.learning import em, starts
 from cortexbp.learning.counts import EStep, Estimate
 from cortexbp.learning.cpts import FlatCPTs, Names, Shared
-from cortexbp.learning.data import MISSING, Data, DataLike
+from cortexbp.learning.data import Data, DataLike
 from cortexbp.learning.hebbian import Hebbian, hebbian_passes
 from cortexbp.model import BayesNet
 from cortexbp.run.status import CONVERGED, UNSETTLED
@@ -257,13 +257,13 @@ class _Learning:
 
     def _asymmetric_start(self) -> Floats:
         """The model's tables, changed at random where hidden states are alike."""
-        tables, never = self.tables, (self.data.states == MISSING).all(axis=0)
-        hidden = np.pad(never, (0, len(tables.net.variables) - len(never)))
-        if not hidden.any() or not (alike := starts.with_alike_states(tables, hidden)).any():
+        tables = self.tables
+        if self.data.complete.all() or not (alike := starts.alike_states(tables, self.data)).any():
             return tables.given
         start = starts.symmetry_broken(tables, tables.given, alike, np.random.default_rng([self.seed, 0]))
         if not np.array_equal(start, tables.given):
-            names = listing((tables.model.variables.names[index] for index in np.flatnonzero(alike)), int(alike.sum()))
+            owners = np.flatnonzero(per_segment(np.logical_or, alike, tables.net.variables.offsets))
+            names = listing((tables.model.variables.names[index] for index in owners), len(owners))
             self._notes.append(f"hidden states started alike, and were set apart at random, in {names}")
         return start
 

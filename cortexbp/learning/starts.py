@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from cortexbp._util.arrays import Bools, Floats, per_segment, per_unit
+from cortexbp._util.arrays import Bools, Floats, per_unit
 from cortexbp.learning.cpts import FlatCPTs
+from cortexbp.learning.data import Data
 
 _FLAT_SHARE = 0.01
 _AS_GOOD_AS_ZERO = 1e-100  # A few such entries in one cluster underflow.
@@ -22,15 +23,18 @@ def randomised(tables: FlatCPTs, vector: Floats, rng: np.random.Generator, share
 
 
 def symmetry_broken(tables: FlatCPTs, vector: Floats, alike: Bools, rng: np.random.Generator) -> Floats:
-    """Randomise the tables of the children of the variables that `alike` marks."""
-    children = np.zeros_like(alike)
+    """Randomise the rows of the tables in which a parent has a state that `alike` (units,) marks."""
+    share = np.zeros(len(vector))
     for block in tables.net.blocks:
-        children[block.ids] = alike[block.scopes[:, :-1]].any(axis=1)
-    return randomised(tables, vector, rng, np.where(tables.per_entry(children), _RANDOM_SHARE, 0))
+        cells = tables.cells(block).reshape(-1, *block.tables.shape[1:])
+        for axis, parents in enumerate(block.scopes.T[:-1], 1):
+            units = tables.net.variables.offsets[parents, None] + np.arange(cells.shape[axis])
+            share[np.moveaxis(cells, axis, 1)[alike[units]]] = _RANDOM_SHARE
+    return randomised(tables, vector, rng, share)
 
 
-def with_alike_states(tables: FlatCPTs, hidden: Bools) -> Bools:
-    """Which of the `hidden` variables have children, and two states that none of those tells apart.
+def alike_states(tables: FlatCPTs, data: Data) -> Bools:
+    """(units,): the states that neither the data nor their variable's children tell from another of its states.
 
     Such states get the same counts, and so would stay alike for ever.
     """
@@ -44,7 +48,16 @@ def with_alike_states(tables: FlatCPTs, hidden: Bools) -> Bools:
             units = variables.offsets[parents, None] + np.arange(values.shape[axis])
             np.add.at(sums, units, (slices * rng.random((len(slices), 1, slices.shape[2]))).sum(axis=2))
             parent[parents] = True
-    owners = per_unit(np.arange(len(variables)), variables.offsets)
-    ordered = sums[np.lexsort((sums, owners))]
-    repeats = np.append(np.isclose(ordered[1:], ordered[:-1], rtol=1e-12, atol=0) & (np.diff(owners) == 0), False)
-    return np.asarray(hidden & parent & per_segment(np.logical_or, repeats, variables.offsets))
+    owners, seen = per_unit(np.arange(len(variables)), variables.offsets), np.zeros(variables.units)
+
+    def repeated(keys: Floats, among: Bools) -> Bools:
+        """Which of the units `among` have the key of another unit of their variable."""
+        order, found = np.lexsort((keys, owners)), np.zeros_like(among)
+        pairs = np.isclose(keys[order[1:]], keys[order[:-1]], rtol=1e-12, atol=0) & (np.diff(owners) == 0)
+        found[order[1:][pairs]] = found[order[:-1][pairs]] = True
+        return found & among
+
+    if not (alike := repeated(sums, parent[owners])).any():
+        return alike
+    seen[: data.variables.units] = data.mixed_likelihoods(rng)  # The variables that stand for gates come last.
+    return repeated(sums + seen, alike & (seen > 0))

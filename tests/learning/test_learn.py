@@ -333,3 +333,32 @@ def test_the_printout_lists_the_columns_that_were_labels():
     data = cb.sample(net, 20, seed=0)
     assert "per row; labelled by subject, rt" in repr(cb.fit(net, data.assign(subject="a", rt=0.4)))
     assert "labelled" not in repr(cb.fit(net, data))
+
+
+def test_a_variable_in_the_index_is_learned():
+    frame = pd.DataFrame({"a": [0, 0, 0, 1], "b": 1}).set_index("a")
+    assert cb.learn(COIN, frame).cpt("a") == pytest.approx([0.75, 0.25])
+
+
+@pytest.mark.parametrize("heading", ["Freq", "#", "NumCases", "count", "n", "case_weight", "n.obs"])
+def test_a_column_of_counts_is_refused_unless_it_is_named_as_a_label(heading, tmp_path):
+    frame = pd.DataFrame({"smoke": ["yes", "no"], heading: [90, 10]})
+    frame.to_csv(path := tmp_path / "a.csv")
+    frame.to_json(listed := tmp_path / "a.json", orient="records")
+    for data in (frame, path, listed, cb.read_evidence(path, ASIA)):
+        with pytest.raises(cb.CortexBPError, match=rf"'{heading}' seems to count cases.*Repeat.*labels="):
+            cb.learn(ASIA, data)
+    named = [cb.read_evidence(file, ASIA, labels=[heading]) for file in (path, listed)]
+    for data in (*named, cb.Evidence.of(ASIA.variables, frame, labels=[heading]), frame.assign(**{heading: 1})):
+        assert cb.learn(ASIA, data).cpt("smoke") == pytest.approx([0.5, 0.5])
+    assert cb.learn(ASIA, frame.loc[frame.index.repeat(frame.pop(heading))]).cpt("smoke") == pytest.approx([0.9, 0.1])
+
+
+@pytest.mark.parametrize("unseen", [None, [0, 1, 1]])
+def test_states_that_are_never_observed_are_set_apart(unseen):
+    cpts = [cb.CPT("h", [], [1 / 3] * 3), *(cb.CPT(child, ["h"], np.full((3, 2), 0.5)) for child in "xy")]
+    model = cb.BayesNet({"h": 3, "x": 2, "y": 2}, cpts)
+    data = [{"h": unseen, "x": k, "y": k} for k in (0, 1)] * 50 + [{"h": 0, "x": 0, "y": 1}] * 10
+    shares = np.array([50, 50, 10]) / 110  # Each kind of row can have a state to itself.
+    assert cb.fit(model, data, seed=0).log_likelihood == pytest.approx(shares @ np.log(shares), abs=1e-3)
+    assert cb.learn(model, [{"h": 0, "x": 1}], seed=0).cpt("x")[1:].tolist() == [[0.5, 0.5]] * 2
