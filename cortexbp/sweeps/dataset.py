@@ -66,7 +66,9 @@ def dataset_of(
     for name, column in columns.items():
         first = next(iter(column.values()), LabelledArray(np.asarray(np.nan)))
         values = _stacked(name, column, first, grid.size, [dimensions[dim] for dim in first.dims])
-        whole = (*outer, *first.dims), values.reshape((*grid.shape, *values.shape[1:])), first.attrs
+        reasons = dict.fromkeys(filter(None, (entry.attrs.get("approximate") for entry in column.values())))
+        attrs = first.attrs | ({"approximate": "; ".join(reasons)} if reasons else {})
+        whole = (*outer, *first.dims), values.reshape((*grid.shape, *values.shape[1:])), attrs
         if not first.is_coordinate:
             variables[name] = whole
         elif ((given := values[list(column)]) == given[0]).all():

@@ -1,18 +1,23 @@
 """What cells read besides their arguments, so that a store can tell when it has changed.
 
-An input is (kind, name, digest), and there are four kinds:
+An input is (kind, name, digest), and there are six kinds:
 
     file     a file that was opened for reading, or looked for in vain
     folder   the names in a folder that was listed
+    exists   whether there is anything at a path, as `os.path.exists` or `Path.is_file` asked
+    glob     how many paths a pattern of `Path.glob` matches
     named    a file whose path is among the cell's arguments or constants. Compiled code may have read it unseen
     module   a module of the user's that was imported where the function's fingerprint could not follow
 
-Python's audit hooks report the files and folders. Inputs belong to the whole store and not to single cells, since
-one cell may keep a file's content in memory for the next.
+Python's audit hooks report the files and folders, and `os.stat` is made to while a cell runs. Inputs belong to the
+whole store and not to single cells, since one cell may keep a file's content in memory for the next.
 """
 
+import glob
 import hashlib
+import linecache
 import os
+import re
 import stat
 import sys
 import threading
@@ -25,6 +30,7 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from cortexbp.sweeps.fingerprints import ANY_ATTRIBUTE, Fingerprint, UserCode, hashed, library_folders
 
@@ -32,17 +38,24 @@ Input = tuple[str, str, str]
 _MISSING = "missing"
 _LARGEST_HASHED = 2**28  # bytes. A larger file counts by its size and times.
 _CLOCK_TICK_SECONDS = 2  # of the coarsest file systems
-_EVENTS = frozenset({"open", "os.rename", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
+_EVENTS = frozenset({
+    "open", "os.rename", "os.mkdir", "os.listdir", "os.scandir", "os.stat", "pathlib.Path.glob", "sqlite3.connect",
+    "os.system", "subprocess.Popen",
+})  # fmt: skip
+_KINDS = {"os.listdir": "folder", "os.scandir": "folder", "os.stat": "exists", "pathlib.Path.glob": "glob"}
+_PATH_MODULES = ("genericpath", "posixpath", "ntpath", "pathlib", "glob")
+_SHELL_WORD = re.compile(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"'<>|;&=()]+""")
 _IMPORTING_BY_NAME = frozenset({"import_module", "__import__", "modules", "eval", "exec"})
-# These read their own caches and settings, or source code to quote it.
+# These read their own caches and settings.
 _IGNORED_READERS = (
-    "numba.", "brian2.", "Cython.", "cortexbp._util.compiling.", "linecache.", "importlib.metadata.",
+    "numba.", "brian2.", "Cython.", "cortexbp._util.compiling.", "importlib.metadata.",
     "importlib_metadata.", "distributed.", "IPython.", "ipykernel.",
 )  # fmt: skip
 
 _watching: list["InputTracker"] = []
 _imported_by_cells: set[str] = set()
 _this_thread = threading.local()
+_watching_lock = threading.Lock()
 
 
 class InputTracker:
@@ -66,6 +79,9 @@ class InputTracker:
         self._new: list[Input] = []
         self._prepare_for(self._fingerprint)
         self._note_modules()
+        for name, entry in linecache.cache.copy().items():
+            if len(entry) > 1 and entry[1] is not None:  # A file's lines, and not those of a notebook's cell.
+                linecache.cache.pop(name, None)
         _install_hook()
 
     def run(self, arguments: dict[str, Any], fingerprints: Sequence[Fingerprint]) -> Any:
@@ -77,11 +93,10 @@ class InputTracker:
             named += _existing_files(fingerprint.texts)
         self._cell_named = {path: _status(path) for path in named}
         self._made, self._read, failed = set(), {}, True
-        _watching.append(self)
         try:
-            returned, failed = self._function(**arguments), False
+            with _watched_by(self):
+                returned, failed = self._function(**arguments), False
         finally:
-            _watching.remove(self)
             with _unwatched():
                 self._note_modules()
                 # The file that made a cell fail can be mended at no cost to the others, unless they may have used it.
@@ -121,7 +136,10 @@ class InputTracker:
 
     def _cell_inputs(self) -> Iterator[Input]:
         for (kind, path), digest in self._read.items():
-            is_scratch = path in self._made if digest == _MISSING else not os.path.exists(path)
+            if kind in ("exists", "glob"):
+                is_scratch = path in self._written or _digest(kind, path) != digest
+            else:
+                is_scratch = path in self._made if digest == _MISSING else not os.path.exists(path)
             if not is_scratch:
                 yield kind, path, digest
         for path, status in self._cell_named.items():
@@ -137,18 +155,38 @@ class InputTracker:
     def _is_ignored(self, path: str) -> bool:
         return (os.path.realpath(path) + os.sep).startswith(self._ignored)
 
+    def _is_called_by_user(self, frame: FrameType | None, through: tuple[str, ...]) -> bool:
+        """Whether the user's own code made a call, with at most these packages in between."""
+        while frame and frame.f_code.co_name != "realpath" and _module_of(frame).partition(".")[0] in through:
+            frame = frame.f_back
+        return frame is not None and self._user_code.includes(_module_of(frame))
+
+    def _is_ignored_reader(self, frame: FrameType | None) -> bool:
+        while frame and frame.f_code is not InputTracker.run.__code__:
+            module = _module_of(frame)
+            if f"{module}.".startswith(_IGNORED_READERS) or frame.f_code.co_name in ("_find_and_load", "_find_spec"):
+                return True
+            if module == "linecache":  # Libraries use it to quote source code.
+                return not self._is_called_by_user(frame, ("linecache",))
+            frame = None if self._user_code.includes(module) else frame.f_back
+        return False
+
     def notice(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         """Take in an audit event, which `frame` caused."""
-        while frame and frame.f_code is not InputTracker.run.__code__:
-            module = str(frame.f_globals.get("__name__"))
-            if f"{module}.".startswith(_IGNORED_READERS) or frame.f_code.co_name in ("_find_and_load", "_find_spec"):
-                return
-            frame = None if self._user_code.includes(module) else frame.f_back
-        if event == "subprocess.Popen":
-            words = [word for part in arguments[1] for word in (os.fsdecode(part), *os.fsdecode(part).split())]
-            self._cell_named |= {path: _status(path) for path in _existing_files(words)}
+        # Libraries look at many paths in passing. Of theirs, only a search in vain counts.
+        is_found = event == "os.stat" and os.path.exists(arguments[0])
+        if (is_found and not self._is_called_by_user(frame and frame.f_back, _PATH_MODULES)) or self._is_ignored_reader(
+            frame
+        ):
             return
-        path = os.path.abspath(os.fsdecode("." if arguments[0] is None else arguments[0]))
+        if event in ("os.system", "subprocess.Popen"):
+            command, folder = (arguments[0], None) if event == "os.system" else arguments[1:3]
+            self._cell_named |= {path: _status(path) for path in _files_in_command(command, folder)}
+            return
+        name = os.fsdecode("." if arguments[0] is None else arguments[0])
+        if event == "sqlite3.connect" and name.startswith("file:"):
+            name = re.sub(r"^/(?=\w:)", "", unquote(urlsplit(name).path))  # Windows has file:///C:/...
+        path = os.path.abspath(name)
         flags = arguments[2] if event == "open" else os.O_RDONLY
         if event == "os.rename":
             self._written.add(target := os.path.abspath(os.fsdecode(arguments[1])))
@@ -156,10 +194,11 @@ class InputTracker:
         elif flags & (os.O_TRUNC | os.O_EXCL) or (flags & os.O_CREAT and not os.path.exists(path)):
             self._written.add(path)
             self._made.add(path)
-        elif flags & os.O_WRONLY:
+        elif flags & os.O_WRONLY or event == "os.mkdir":
             self._written.add(path)
         elif path not in self._made and not self._is_ignored(path):
-            kind = "folder" if event in ("os.listdir", "os.scandir") else "file"
+            kind = _KINDS.get(event, "file")
+            path = os.path.join(glob.escape(path), arguments[1]) if kind == "glob" else path
             path = source_from_cache(path) if path.endswith(".pyc") and "__pycache__" in path else path
             if (kind, path) not in self._read and (digest := _digest(kind, path)):
                 self._read[kind, path] = digest
@@ -194,6 +233,17 @@ def _existing_files(texts: Iterable[str]) -> list[str]:
     return [os.path.abspath(path) for path in paths if os.path.isfile(path)]
 
 
+def _files_in_command(command: Any, folder: Any) -> list[str]:
+    """The files that a line for the shell, or a list of arguments, names from its working folder."""
+    parts = list(map(os.fsdecode, [command] if isinstance(command, str | bytes) else command))
+    words = {word for part in parts for text in (part, *_SHELL_WORD.findall(part)) for word in (text, *text.split())}
+    return _existing_files(os.path.join(os.fsdecode(folder or "."), os.path.expanduser(word)) for word in words)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _status(path: str) -> tuple[int, int, int, int] | None:
     with suppress(OSError):
         status = os.stat(path)
@@ -204,6 +254,10 @@ def _status(path: str) -> tuple[int, int, int, int] | None:
 def _digest(kind: str, path: str) -> str:
     """Empty for a pipe or a device, which must not be read."""
     with suppress(OSError):
+        if kind == "exists":
+            return "present" if os.path.exists(path) else _MISSING
+        if kind == "glob":
+            return str(len(glob.glob(path, recursive=True)) or _MISSING)
         if kind == "folder":
             return hashed(ascii(sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))))
         if status := _status(path):
@@ -231,6 +285,41 @@ def _unwatched() -> Iterator[None]:
         yield
     finally:
         _this_thread.unwatched = False
+
+
+class _ReportingStat:
+    """`os.stat` or `os.lstat` with the audit event that they lack. It equals the original, for `os.supports_fd`."""
+
+    def __init__(self, original: Callable[..., os.stat_result]) -> None:
+        self.original = original
+
+    def __call__(self, path: Any, **options: Any) -> os.stat_result:
+        if options.get("dir_fd") is None:
+            _hook("os.stat", (path,))
+        return self.original(path, **options)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.original
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+
+_REPORTING = {"stat": _ReportingStat(os.stat), "lstat": _ReportingStat(os.lstat)}
+
+
+@contextmanager
+def _watched_by(tracker: InputTracker) -> Iterator[None]:
+    try:
+        with _watching_lock:
+            _watching.append(tracker)
+            vars(os).update(_REPORTING)
+        yield
+    finally:
+        with _watching_lock:
+            _watching.remove(tracker)
+            if not _watching:
+                vars(os).update({name: function.original for name, function in _REPORTING.items()})
 
 
 @cache

@@ -43,6 +43,8 @@ def record_of(returned: object, arguments: Collection[str]) -> Record:
         if "approximate" in beliefs:
             raise CortexBPError("a variable is named 'approximate', so return the beliefs in a dict")
         returned = {**beliefs, "approximate": _why_approximate(returned)[0]}
+    elif isinstance(returned, Belief) and (reasons := _why_approximate(returned)):
+        returned = {"approximate": reasons[0], **returned}
     if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
         raise CortexBPError(f"the function must return a dict of named results, not {returned!r:.80}")
     record: Record = {}
@@ -95,9 +97,13 @@ def _is_nested(value: Any) -> bool:
 
 
 def _why_approximate(value: Any) -> list[str]:
-    """What each run or `Beliefs` in the value, at any depth, gives as `approximate`."""
+    """What each run or `Beliefs` in the value, at any depth, gives as `approximate`, and any marked part of one."""
     if (beliefs := _beliefs_of(value)) is not None:
         return [getattr(value, "approximate", beliefs.approximate)]
+    if isinstance(value, Belief):
+        return [reason] if (reason := getattr(value, "approximate", "")) else []
+    if isinstance(attrs := getattr(value, "attrs", None), dict):
+        return [str(reason)] if (reason := attrs.get("approximate")) else []
     items = list(value.values()) if isinstance(value, dict) else value
     return [reason for item in items for reason in _why_approximate(item)] if _is_nested(items) else []
 

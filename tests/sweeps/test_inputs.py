@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import linecache
 import os
 import runpy
 import shutil
@@ -97,6 +98,37 @@ def optional(_):
         return 3
 
 
+def later(value):
+    """The file is there only from the second edit on."""
+    if value == 4:
+        Path("opt").mkdir()
+        Path("opt/extra.txt").touch()
+
+
+def from_uri(_):
+    with closing(sqlite3.connect(f"{Path('data').resolve().as_uri()}.db?mode=ro", uri=True)) as connection:
+        return connection.execute("pragma user_version").fetchone()[0]
+
+
+def script_in_folder(value):
+    Path("lib").mkdir(exist_ok=True)
+    Path("lib/data.py").write_text(f"print({value})")
+
+
+def from_shell(_):
+    os.system(f'{sys.executable} -S "{Path("data").with_suffix(".py")}">scratch')
+    value = Path("scratch").read_text()
+    os.remove("scratch")
+    return value
+
+
+def optional_array(_):
+    try:
+        return np.loadtxt(Path("data").with_suffix(".txt"))
+    except OSError:
+        return 3
+
+
 @functools.cache
 def remembered():
     return Path("data").with_suffix(".txt").read_text()
@@ -114,6 +146,16 @@ def remembered():
         (script, lambda _: runpy.run_path(Path("data").with_suffix(".py"))["GAIN"]),
         (script, from_loader),
         (script, from_program),
+        (script, from_shell),
+        (script_in_folder, lambda _: subprocess.check_output([sys.executable, "-S", "data.py"], cwd="lib")),
+        (database, from_uri),
+        (text, lambda _: linecache.getline(str(Path("data").resolve().with_suffix(".txt")), 1)),
+        (later, lambda _: 3 + os.path.exists("opt/extra.txt")),
+        (later, lambda _: 3 + Path("opt/extra.txt").is_file()),
+        (later, lambda _: 3 + Path("opt").exists()),
+        (later, lambda _: 3 + len(list(Path().glob("opt/extra.txt")))),
+        (lambda value: text(3) if value == 3 else os.remove("data.txt"), lambda _: 4 - Path("data.txt").exists()),
+        (lambda value: value == 3 or text(value), optional_array),
         (lambda value: [Path(f"{k}.bif").touch() for k in range(value)], lambda _: len(list(Path().glob("*.bif")))),
         (lambda value: Path("data.bin").write_bytes(bytes(value)), lambda _: os.path.getsize("data.bin")),
     ],
@@ -171,6 +213,23 @@ def test_what_a_cell_makes_for_itself_is_no_input():
             return np.load(f"{scratch}/n.npy") * from_hdf5(".") * cb.read("scratch.bif").cpt("a")[1]
 
     assert [sweep(read), sweep(read)] == [([0.25, 4], 2), ([0.25, 4], 0)]
+
+
+def test_looking_for_its_own_output_is_no_input():
+    def read(n):
+        if not os.path.isdir("out"):
+            os.makedirs("out")
+        if not (path := Path(f"out/{n}.txt").resolve()).exists():
+            path.write_text("3")
+        os.symlink(path, link := f"out/{n}.link")
+        shutil.copystat(link, link, follow_symlinks=False)  # It looks `os.stat` up in `os.supports_follow_symlinks`.
+        return 3
+
+    stat = os.stat
+    assert sweep(read) == ([3, 6], 2)
+    shutil.rmtree("out")
+    assert sweep(read) == ([3, 6], 0)
+    assert os.stat is stat
 
 
 def test_mending_the_file_of_a_failed_cell_costs_that_cell_alone():

@@ -237,3 +237,17 @@ def test_runs_and_beliefs_say_when_they_are_approximate():
         assert result[f"{name}_approximate"].values.tolist() == [reason, ""]
     result = cb.sweep(simulated, {"model": ["asia"]})
     assert (result.approximate.item(), result.smoke.values.tolist()) == (reason, [pytest.approx([0.5, 0.5])])
+
+
+def test_parts_of_a_run_stay_marked_whichever_cell_comes_first():
+    def cell(clusters):
+        run = cb.simulate(cb.wire(cb.examples.asia(), clusters), record="beliefs", duration=0.05)
+        belief = run.beliefs["dysp"]
+        object.__setattr__(belief, "approximate", run.approximate)
+        return {"trace": run.trace("dysp"), "frame": run.beliefs.to_frame(), "belief": belief}
+
+    result = cb.sweep(cell, {"clusters": [True, False]})
+    assert "loops" in (reason := result.trace.attrs["approximate"])
+    for name in ("trace", "frame", "belief"):
+        assert result[f"{name}_approximate"].values.tolist() == ["", reason]
+    assert cb.sweep(lambda: cell(False)["belief"], {}).approximate.item() == reason
