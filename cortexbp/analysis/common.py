@@ -12,6 +12,7 @@ from cortexbp.circuit import Circuit
 from cortexbp.errors import CortexBPError
 from cortexbp.exact import Posterior
 from cortexbp.model import Evidence, FactorGraph
+from cortexbp.model.columns import unused_name
 from cortexbp.model.evidence import EvidenceLike
 from cortexbp.results import Run
 from cortexbp.run.recording import is_belief
@@ -81,11 +82,16 @@ def remark(approximate: str) -> str:
 
 
 def trial_table(run: Run, measured: dict[str, Any], missing: Bools, /, **always: Any) -> "pd.DataFrame":
-    """A row for each trial. The `measured` columns hold pd.NA in the `missing` trials."""
+    """A row for each trial, with its labels first. The `measured` columns hold pd.NA in the `missing` trials."""
     columns = {name: pd.array(values) for name, values in measured.items()}
     for column in columns.values():
         column[missing] = pd.NA
-    return marked(pd.DataFrame({**columns, **always}, run.evidence.index(run.evidence.id_name)), run.approximate)
+    labels: dict[str, Any] = {}
+    for name, cells in (run.evidence.labels or {}).items():
+        labels[unused_name(name, labels, *columns, *always, "impossible", "approximate")] = list(cells)
+    return marked(
+        pd.DataFrame({**labels, **columns, **always}, run.evidence.index(run.evidence.id_name)), run.approximate
+    )
 
 
 def distinct_rows(rows: NDArray[Any]) -> tuple[Ints, Ints]:

@@ -231,11 +231,11 @@ class ErrorSplit:
     @cached_property
     def per_trial(self) -> "pd.DataFrame":
         """The four figures, with pd.NA where one does not exist, and `reached` and `several`."""
-        tables = [
-            trial_table(self.run, {name: np.abs(part).max(axis=1)}, ~self._known(name))
+        figures = {
+            name: pd.arrays.FloatingArray(np.abs(part).max(axis=1), ~self._known(name))
             for name, part in self.parts.items()
-        ]
-        return pd.concat(tables, axis=1).assign(reached=self.reached, several=self.several)
+        }
+        return trial_table(self.run, {}, ~self.possible, **figures, reached=self.reached, several=self.several)
 
     def __repr__(self) -> str:
         values = {name: self._largest(name) for name in self.parts}

@@ -79,3 +79,18 @@ def test_curves_of_schedules_do_not_follow_later_changes_to_the_start():
     changed, kept = (cb.compare_schedules(circuit, None, "sync", seeds=1, initial=x) for x in (initial, initial.copy()))
     initial[::2] = 9
     assert changed.curves.equals(kept.curves)
+
+
+def test_tables_of_trials_carry_the_labels():
+    frame = pd.DataFrame({"trial": [7, 3], "subject": ["s1", "s2"], "choice": ["a", "b"], "dysp": "yes"})
+    run = cb.simulate(cb.wire(ASIA), frame, record="all")
+    decisions, errors = cb.decisions(run, "bronc", 0.8), cb.compare(run)
+    for table in (
+        decisions,
+        cb.latency(run, "bronc", "yes"),
+        cb.settling(run),
+        errors.per_trial,
+        errors.split().per_trial,
+    ):
+        assert table["subject"].to_dict() == {7: "s1", 3: "s2"}
+    assert decisions[["choice.1", "choice"]].values.tolist() == [["a", "yes"], ["b", "yes"]]
