@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from cortexbp._util import memory
 from cortexbp._util.arrays import Floats, Ints, log, offsets_of, positions_by_value
 from cortexbp.circuit.factor_kinds import TableGroup
 from cortexbp.circuit.wiring import INDEX, Wiring
@@ -46,6 +47,7 @@ def block_rows(wiring: Wiring, model: FactorGraph) -> tuple[Ints, Ints]:
 
 def fold_small_factors(node_offsets: Ints, blocks: Iterable[Block]) -> tuple[Floats, float]:
     """The sum of the logs of the unary factors for each node's units, and of the factors with no variable."""
+    memory.require(8.0 * node_offsets[-1], f"a circuit of {node_offsets[-1]:,} units", "Use fewer states")
     log_bias, log_constant = np.zeros(node_offsets[-1]), 0.0
     for block in blocks:
         if block.arity == 0:
@@ -60,6 +62,8 @@ def groups_of(factors: Ints, tables: Floats) -> Iterator[TableGroup]:
     """Split tables (F or 1, *port sizes) by their patterns of zeros."""
     shape, flat = tables.shape[1:], tables.reshape(len(tables), -1)
     present = flat > 0
+    branches = np.count_nonzero(present.any(axis=0))
+    memory.require(16.0 * len(shape) * branches, f"wiring a table of {branches:,} entries", "Use smaller tables")
     if present.all():
         yield TableGroup(factors, flat[None], np.argwhere(present[0].reshape(shape)))
         return

@@ -105,3 +105,11 @@ def test_numbered_variables_are_refused_before_they_are_copied(monkeypatch, giga
 def test_a_number_of_states_does_not_wrap_round_to_a_negative_one():
     with pytest.raises(cb.TooLarge):
         cb.Variables.numbered(np.array([2, 2**64 - 1], dtype=np.uint64))
+
+
+@pytest.mark.parametrize(("sizes", "tables"), [([2**20] * 15, []), ([2] * 18, [([range(18)], ones(*[2] * 18))])])
+def test_wiring_refuses_what_would_not_fit(sizes, tables, monkeypatch):
+    model = cb.FactorGraph.from_arrays(sizes, tables)
+    monkeypatch.setenv("CORTEXBP_MEMORY_GB", "0.02")
+    with pytest.raises(cb.TooLarge, match="needs about"):
+        cb.wire(model)
