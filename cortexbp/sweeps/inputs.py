@@ -175,9 +175,8 @@ class InputTracker:
         """Take in an audit event, which `frame` caused."""
         # Libraries look at many paths in passing. Of theirs, only a search in vain counts.
         is_found = event == "os.stat" and os.path.exists(arguments[0])
-        if (is_found and not self._is_called_by_user(frame and frame.f_back, _PATH_MODULES)) or self._is_ignored_reader(
-            frame
-        ):
+        is_in_passing = is_found and not self._is_called_by_user(frame and frame.f_back, _PATH_MODULES)
+        if is_in_passing or self._is_ignored_reader(frame):
             return
         if event in ("os.system", "subprocess.Popen"):
             command, folder = (arguments[0], None) if event == "os.system" else arguments[1:3]

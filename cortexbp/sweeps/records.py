@@ -101,7 +101,7 @@ def _why_approximate(value: Any) -> list[str]:
     if (beliefs := _beliefs_of(value)) is not None:
         return [getattr(value, "approximate", beliefs.approximate)]
     if isinstance(value, Belief):
-        return [reason] if (reason := getattr(value, "approximate", "")) else []
+        return [value.approximate] if value.approximate else []
     if isinstance(attrs := getattr(value, "attrs", None), dict):
         return [str(reason)] if (reason := attrs.get("approximate")) else []
     items = list(value.values()) if isinstance(value, dict) else value

@@ -242,9 +242,7 @@ def test_runs_and_beliefs_say_when_they_are_approximate():
 def test_parts_of_a_run_stay_marked_whichever_cell_comes_first():
     def cell(clusters):
         run = cb.simulate(cb.wire(cb.examples.asia(), clusters), record="beliefs", duration=0.05)
-        belief = run.beliefs["dysp"]
-        object.__setattr__(belief, "approximate", run.approximate)
-        return {"trace": run.trace("dysp"), "frame": run.beliefs.to_frame(), "belief": belief}
+        return {"trace": run.trace("dysp"), "frame": run.beliefs.to_frame(), "belief": run.beliefs["dysp"]}
 
     result = cb.sweep(cell, {"clusters": [True, False]})
     assert "loops" in (reason := result.trace.attrs["approximate"])
