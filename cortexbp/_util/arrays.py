@@ -119,12 +119,16 @@ def log(values: ArrayLike) -> Floats:
         return np.asarray(np.log(values), dtype=np.float64)
 
 
-def padded(values: Floats, offsets: Ints, copy: bool = True) -> Floats:
-    """(..., units) to (..., n, longest segment), filled with zeros. Without `copy` it may be a view."""
-    sizes = offsets[1:] - offsets[:-1]
-    count, width = len(sizes), int(sizes.max(initial=0))
-    if count * width == values.shape[-1]:
-        return (values.copy() if copy else values).reshape(*values.shape[:-1], count, width)
-    result = np.zeros((*values.shape[:-1], count, width))
-    result[..., np.arange(width) < sizes[:, None]] = values
+def filled_places(sizes: Ints) -> Bools:
+    """(n, longest segment): where segments of these sizes lie when each has a row."""
+    return np.arange(sizes.max(initial=0)) < sizes[:, None]
+
+
+def padded(values: Floats, places: Bools, copy: bool = True) -> Floats:
+    """(..., units) to (..., n, longest segment): zero outside the `filled_places`. Without `copy` it may be a view."""
+    shape = values.shape[:-1] + places.shape
+    if places.size == values.shape[-1]:
+        return (values.copy() if copy else values).reshape(shape)
+    result = np.zeros(shape)
+    result[..., places] = values
     return result

@@ -20,7 +20,7 @@ def number(
     most: float | None = None,
 ) -> float:
     """`value` as a finite float within the bounds given."""
-    if isinstance(value, Real) and _is_finite(value):
+    if isinstance(value, (float, int, Real)) and _is_finite(value):  # The built-in types are quicker to test.
         result = float(value)
         high_enough = (above is None or result > above) and (least is None or result >= least)
         if high_enough and (below is None or result < below) and (most is None or result <= most):
@@ -30,7 +30,7 @@ def number(
     raise CortexBPError(f"{name} must be a finite number{limits}, not {value!r}")
 
 
-def _is_finite(value: Real) -> bool:
+def _is_finite(value: float | Real) -> bool:
     try:
         return math.isfinite(value)
     except OverflowError:  # an integer beyond any float
@@ -38,7 +38,7 @@ def _is_finite(value: Real) -> bool:
 
 
 def whole_number(name: str, value: object, *, least: int = 0) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+    if isinstance(value, (int, Integral)) and not isinstance(value, bool) and int(value) >= least:
         return int(value)
     raise CortexBPError(f"{name} must be a whole number, at least {least}, not {value!r}")
 

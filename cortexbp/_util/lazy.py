@@ -14,11 +14,13 @@ class LazyModule:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._module: Any = None
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):  # Tools such as `inspect` ask for these of everything that they see.
             raise AttributeError(attribute)
-        return getattr(import_module(self._name), attribute)
+        self._module = self._module or import_module(self._name)
+        return getattr(self._module, attribute)
 
 
 if TYPE_CHECKING:

@@ -87,7 +87,7 @@ class Beliefs(ByName[Belief]):
 
     def to_numpy(self) -> Floats:
         """Shape ([trials,] variables, most states), padded with zeros."""
-        return self.presented(padded(self.flat, self.variables.offsets))
+        return self.presented(padded(self.flat, self.variables.places))
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """{variable: {state: p}} of plain floats. In a batch p is a list, with None for impossible trials."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cortexbp._util import memory
-from cortexbp._util.arrays import Floats, Ints, per_segment, per_unit
+from cortexbp._util.arrays import Floats, Ints, per_segment
 from cortexbp._util.lazy import pd
 from cortexbp.errors import CortexBPError, ImpossibleEvidence, listing
 from cortexbp.model.columns import Columns, unused_name
@@ -174,8 +174,8 @@ def _one_hot(variables: Variables, count: int, trials: Ints | list[int], units: 
         raise CortexBPError("the batch of evidence has no trials")
     memory.require(8.0 * count * variables.units, f"evidence for {count:,} trials", "Use smaller batches")
     free = np.ones((count, len(variables)))
-    free[trials, variables.offsets.searchsorted(units, side="right") - 1] = 0
-    likelihoods = per_unit(free, variables.offsets)
+    free[trials, variables.offsets[1:].searchsorted(units, side="right")] = 0
+    likelihoods = free.repeat(variables.cardinalities, axis=1)
     likelihoods[trials, units] = 1
     return likelihoods
 
@@ -186,7 +186,8 @@ def _from_dicts(
     """`ids` name the trials in errors; a lone trial has none."""
     trials, units, soft = [], [], []
     known: dict[tuple[object, type, object], int] = {}  # With the type, since 1 == 1.0 == True.
-    trial, with_nan = 0, dict[object, int]()
+    with_nan: dict[object, int] = {}
+    trial = 0
     try:
         for trial, seen in enumerate(dicts):
             for name, value in seen.items():

@@ -133,9 +133,9 @@ def ranges_read_as_date(text: str, states: tuple[str, ...]) -> list[str]:
 
 def state_in_cell(cell: object, states: tuple[str, ...], variable: str) -> int:
     """The position of the state that a cell names, or `UNOBSERVED`."""
-    if not isinstance(cell, str) and is_missing(cell):
+    if not (is_text := type(cell) is str) and is_missing(cell):
         return UNOBSERVED
-    if (text := cell_text(cell, states)) in states:
+    if (text := str(cell) if is_text else cell_text(cell, states)) in states:
         return states.index(text)
     matcher, word = state_matcher(states), text.strip()
     found = [matcher.names[index].strip() for index in matcher.candidates(text)]

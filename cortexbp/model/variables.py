@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cortexbp._util import memory
-from cortexbp._util.arrays import Ints, offsets_of, read_only
+from cortexbp._util.arrays import Bools, Ints, filled_places, offsets_of, read_only
 from cortexbp.errors import CortexBPError, TooLarge, unknown_name
 from cortexbp.model.matching import state_matcher
 
@@ -86,6 +86,11 @@ class Variables(ByName[tuple[str, ...]]):
     @cached_property
     def _indices(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.names)}
+
+    @cached_property
+    def places(self) -> Bools:
+        """(variables, most states): which entries of a padded array belong to a state."""
+        return read_only(filled_places(self.cardinalities))
 
     @property
     def is_numbered(self) -> bool:

@@ -47,7 +47,7 @@ class Experiment:
     initial: Any = None  # None, "random", or rates (trials or 1, units): of the messages, or else of the beliefs
     progress: bool | None = None
 
-    @property
+    @cached_property
     def trials(self) -> int:
         return len(self.history.first)
 

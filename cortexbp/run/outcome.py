@@ -133,7 +133,8 @@ class Simulated(Outcome):
         self._engine, self._states, self.extras = position.engine, position.states, self.experiment.supports.extras
         self.evidence, self.versions = self.experiment.history.at(position.time), None
         since = _joined(state.impossible_from for state in self._states)
-        self._impossible, self._read = since < np.inf, dict[str, NDArray[Any] | None]()
+        self._impossible = since < np.inf
+        self._read: dict[str, NDArray[Any] | None] = {}
         if not self.evidence.batch and self._impossible[0]:
             raise self._impossibility(float(since[0]))
 
@@ -170,7 +171,8 @@ class Simulated(Outcome):
     @cached_property
     def _beliefs(self) -> Floats:
         beliefs = np.concatenate([reading.beliefs for reading in self._readings])
-        beliefs[self._impossible] = 0
+        if self.evidence.batch:
+            beliefs[self._impossible] = 0
         return beliefs
 
     @cached_property

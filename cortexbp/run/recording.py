@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cortexbp._util import checks, memory
-from cortexbp._util.arrays import Bools, Floats, Ints, offsets_of, padded, per_unit
+from cortexbp._util.arrays import Bools, Floats, Ints, filled_places, offsets_of, padded, per_unit
 from cortexbp._util.lazy import pd, xr
 from cortexbp._util.options import Options
 from cortexbp.circuit import Circuit, Select
@@ -113,7 +113,7 @@ class Recording:
                 shape = (*self.values.shape[:2], int(chosen.sum()), int(sizes[chosen].max()))
                 require_room(shape[0], shape[1] / _COPIES, shape[2] * shape[3])
                 values = self.values if chosen.all() else self.values[..., per_unit(chosen, self.offsets)]
-                values = padded(values, offsets_of(sizes[chosen]), copy=False)
+                values = padded(values, filled_places(sizes[chosen]), copy=False)
                 values = np.where(impossible[:, None, None, None], np.nan, values) if impossible.any() else values
                 data[name] = (("trial", "time", rows, columns), values)
                 populations = self.populations[chosen]

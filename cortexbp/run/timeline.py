@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,9 +83,9 @@ class EvidenceHistory:
 
     @classmethod
     def of(cls, timeline: Timeline, protocol: Any = None, sampled_until: float = math.inf) -> "EvidenceHistory":
-        return cls(AppendOnly[Part]().plus(Part(0.0, timeline, protocol, sampled_until)))
+        return cls(AppendOnly([Part(0.0, timeline, protocol, sampled_until)], 1))
 
-    @property
+    @cached_property
     def first(self) -> Evidence:
         """The evidence at time 0. It has the trials' labels."""
         return self.parts[0].timeline.first

@@ -48,7 +48,7 @@ def sync(make: Callable[[], cb.FactorGraph], sweeps: int, cases: int = 0) -> Tri
     circuit = cb.wire(model)
     evidence = _observations(model, cases) if cases > 1 else _observations(model, 1)[0] if cases else None
     inputs = padded(
-        log(cb.Evidence.of(model.variables, evidence).likelihoods) + circuit.wiring.log_bias, model.variables.offsets
+        log(cb.Evidence.of(model.variables, evidence).likelihoods) + circuit.wiring.log_bias, model.variables.places
     )
     joining = [block for block in model.blocks if block.arity > 1]
     arrays = {

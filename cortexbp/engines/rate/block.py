@@ -43,7 +43,7 @@ class TrialBlock(BlockState):
         self.window_start: float | None = None  # of the window in force; None until the block is first moved
         self.effects: PerturbationArrays | None = None
         self._window_is_new = False  # until the kernel has taken note of it
-        self._sends = AppendOnly[tuple[Ints, Floats]]()
+        self._sends: AppendOnly[tuple[Ints, Floats]] = AppendOnly()
         rates, totals = numbers.empty(layout.rows), numbers.reals(rows_of.TOTAL_ROWS)
         totals[ACTIVE] = totals[rows_of.LAST_CHANGE] = 1
         rates[graph.cavity_row : 2 * graph.cavity_row] = 1  # Unused lanes are never written, but are read.
@@ -106,8 +106,8 @@ class TrialBlock(BlockState):
 
     @property
     def impossible_from(self) -> Floats:
-        totals = self.totals()
-        return np.where(totals[:, rows_of.IMPOSSIBLE], totals[:, rows_of.EVIDENCE_SINCE], math.inf)
+        totals = self.totals().T
+        return np.where(totals[rows_of.IMPOSSIBLE], totals[rows_of.EVIDENCE_SINCE], math.inf)
 
     def copy(self, recording: bool = True) -> Self:
         """A block that can go on without changing this one."""

@@ -40,7 +40,8 @@ class RateEngine(Engine[TrialBlock]):
     def read(self, state: TrialBlock) -> Reading:
         totals = state.totals()
         updates, beliefs = totals[:, UPDATES].astype(np.int64), state.beliefs()[:, : self.circuit.model.variables.units]
-        sweeps = -(-updates // max(self.setup.wiring.edges, 1))
+        edges = max(self.setup.wiring.edges, 1)
+        sweeps = (updates + (edges - 1)) // edges
         return Reading(beliefs, totals[:, TIME], sweeps, updates, totals[:, RESIDUAL])
 
     def copy(self, state: TrialBlock) -> TrialBlock:

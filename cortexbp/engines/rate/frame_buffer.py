@@ -49,8 +49,8 @@ class FrameBuffer:
 
     def __init__(self, places: FrameMap, numbers: NumberType, every: float, all_trials: int) -> None:
         self._map, self._numbers, self._every, self._all_trials = places, numbers, every, all_trials
-        self._full, self._frames_full = AppendOnly[FrameArrays](), 0
-        self.frames = self._blank(0)
+        self._full: AppendOnly[FrameArrays] = AppendOnly()
+        self._frames_full, self.frames = 0, self._blank(0)
 
     def _blank(self, capacity: int) -> FrameArrays:
         spans, places, _, stride, lanes = self._map

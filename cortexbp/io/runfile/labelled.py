@@ -59,7 +59,7 @@ def labelled(outcome: Outcome, summary: str) -> "xr.Dataset":
     data: dict[str, Any] = {"status": ("trial", np.array(outcome.statuses))}
     for name in ARRAYS:
         if name not in ("status", "impossible", "log_rates") and (values := outcome.array(name)) is not None:
-            values = padded(values, variables.offsets) if name in ("beliefs", "uncertainty") else values.copy()
+            values = padded(values, variables.places) if name in ("beliefs", "uncertainty") else values.copy()
             # NaN is NetCDF's missing value, and -1 is no state.
             values[impossible] = (
                 np.nan if values.dtype.kind == "f" else -1 if name == "assignment" else values[impossible]
