@@ -4,6 +4,7 @@ Every private interface of numba is used or imported here, and nowhere else.
 """
 
 import hashlib
+import operator
 import pickle
 import sys
 from collections.abc import Callable
@@ -81,10 +82,13 @@ def _multiply(first: float, second: float) -> float:
     return first * second
 
 
+_CALL_AS_UFUNC: Any = np.frompyfunc(operator.call, 1, 1)
+
+
 def _sets_flags(call: Callable[[], object]) -> bool:
     flags: list[str] = []
     with np.errstate(all="ignore", under="call", over="call", call=lambda kind, _: flags.append(kind)):
-        np.frompyfunc(lambda _: call(), 1, 1)(0)
+        _CALL_AS_UFUNC(call)
     return bool(flags)
 
 

@@ -52,7 +52,7 @@ def engine_for(experiment: Experiment) -> Engine[Any]:
         "initial": experiment.initial is not None,
         "sends": experiment.record is not None and experiment.record.sends,
     }
-    experiment.supports.require([experiment.mode, *(name for name, used in optional.items() if used)])
+    experiment.supports.require([experiment.mode, *filter(optional.get, optional)])
     engine: Engine[Any] = experiment.dynamics.engine(experiment)
     return engine
 

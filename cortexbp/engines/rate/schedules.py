@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -93,7 +93,8 @@ class Sync(_Stepped):
     lacks = frozenset({"seconds", "turns"})
 
     def spec(self, circuit: Circuit, seed: int, delays: Floats | None) -> "specs.ScheduleSpec":
-        return specs.synchronous(circuit.wiring, self.sweep_time, float(self.damping), delays)
+        make = partial(specs.synchronous, circuit.wiring, self.sweep_time, float(self.damping), delays)
+        return circuit.cached("sync", make, version=self) if delays is None else make()
 
 
 @dataclass(frozen=True)
