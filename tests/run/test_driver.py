@@ -154,20 +154,22 @@ def test_a_resumption_costs_the_same_however_long_the_past(dynamics, closed_loop
         return {"R": [1, 1 + time % 1]}
 
     def peak_of_resuming(run, times):
+        """The least of the last five, since a list may just then be growing, or another thread allocating."""
+        peaks = []
         for step in range(times):
-            if step == times - 5:
+            if step >= times - 5:
                 tracemalloc.start()
             run = run.resume({"R": ["no", "yes"][step % 2]} if closed_loop else None, duration=0.01)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return run, peak
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        return run, min(peaks[-5:])
 
     run = cb.simulate(
         SPRINKLER, cb.Protocol(cb.Stimulus(flicker), resolution=0.01), duration=0.01, record=True, **dynamics
     )
     run, early = peak_of_resuming(run, 20)
     run, late = peak_of_resuming(run, 1180)
-    assert late < 1.5 * early + 30_000  # A list may just then be growing.
+    assert 0 < late < 1.5 * early
     assert len(calls) < 3 * 1200
     assert pickle.loads(cloudpickle.dumps(run)).traces.sizes["time"] == 1202
 
