@@ -129,7 +129,7 @@ def write_nwb(run: Run, path: PathLike, *, peak: float = PEAK_RATE) -> None:
     with deferred_interrupt(), h5py.File(contents, "w") as hdf5, pynwb.NWBHDF5IO(file=hdf5, mode="w") as writer:
         writer.write(file)
     with replacing(path) as temporary:
-        temporary.write_bytes(contents.getbuffer())
+        temporary.write_bytes(contents.getvalue())
 
 
 def _add_units(file: Any, block: Any) -> None:

@@ -53,7 +53,7 @@ def write(outcome: Outcome, summary: str, path: PathLike) -> None:
         root.to_netcdf(contents, engine="h5netcdf")
         group.to_netcdf(contents, mode="a", group=_GROUP, engine="h5netcdf")
     with replacing(path) as temporary:
-        temporary.write_bytes(contents.getbuffer())
+        temporary.write_bytes(contents.getvalue())  # A view, held by a traceback, crashes Python 3.12 at exit.
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
