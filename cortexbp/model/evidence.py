@@ -172,8 +172,7 @@ def _one_hot(variables: Variables, count: int, trials: Ints | list[int], units: 
     """Likelihoods (count, units) with each listed unit observed in its trial."""
     if not count:
         raise CortexBPError("the batch of evidence has no trials")
-    if count > 1:  # One trial is smaller than the model.
-        memory.require(8.0 * count * variables.units, f"evidence for {count:,} trials", "Use smaller batches")
+    memory.require(8.0 * count * variables.units, f"evidence for {count:,} trials", "Use smaller batches")
     free = np.ones((count, len(variables)))
     free[trials, variables.offsets[1:].searchsorted(units, side="right")] = 0
     likelihoods = free.repeat(variables.cardinalities, axis=1)

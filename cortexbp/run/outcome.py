@@ -171,8 +171,7 @@ class Simulated(Outcome):
     @cached_property
     def _beliefs(self) -> Floats:
         beliefs = np.concatenate([reading.beliefs for reading in self._readings])
-        if self.evidence.batch:
-            beliefs[self._impossible] = 0
+        beliefs[self._impossible] = 0
         return beliefs
 
     @cached_property
